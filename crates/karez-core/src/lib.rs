@@ -1,0 +1,1 @@
+//! Names, types, partition specs, transfers, errors and secrets.

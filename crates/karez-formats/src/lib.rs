@@ -1,0 +1,1 @@
+//! Arrow batches to and from Parquet, Avro, ORC and delimited text.

@@ -1,0 +1,1 @@
+//! Date parameters, calendars, task graphs and run history.

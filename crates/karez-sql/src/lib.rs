@@ -1,0 +1,1 @@
+//! Hive and MaxCompute SQL on DataFusion.

@@ -1,0 +1,1 @@
+//! Sqoop's command line, lowered to transfers.

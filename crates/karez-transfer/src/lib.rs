@@ -1,0 +1,1 @@
+//! Runs transfers between databases and the warehouse.

@@ -1,0 +1,1 @@
+//! The Tunnel wire format and its Rust SDK.

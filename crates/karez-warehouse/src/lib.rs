@@ -1,0 +1,1 @@
+//! The catalog and its tables. The only code that commits.
