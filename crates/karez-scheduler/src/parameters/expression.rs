@@ -230,7 +230,9 @@ impl Parser<'_> {
 
     fn field(&mut self, word: &str, field: Field) -> Result<(), Fault> {
         if self.expression.base == Base::Business && field > Field::Day {
-            return Err(self.fault("the business date has no time of day").with_fix("use $[...] for the scheduled time"));
+            return Err(self
+                .fault("the business date has no time of day")
+                .with_fix("use $[...] for the scheduled time"));
         }
         if field == Field::Month && matches!(self.expression.fields().last(), Some(Field::Hour | Field::Hour12)) {
             return Err(self.fault("mm after an hour is the month").with_fix("write mi for the minute"));

@@ -51,7 +51,9 @@ impl Parameters {
     /// Gives `${name}` the value of `expression`, which may use the names defined before it.
     pub fn define(&mut self, name: &str, expression: &str) -> Result<()> {
         if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '.')) {
-            return Err(Error::invalid(format!("{name:?} can't name a parameter")).with_fix("use letters, digits and _"));
+            return Err(
+                Error::invalid(format!("{name:?} can't name a parameter")).with_fix("use letters, digits and _")
+            );
         }
         let value = self.expand(expression).map_err(|error| error.at(format_args!("parameter {name}")))?;
         self.named.insert(name.to_owned(), value);
