@@ -3,9 +3,10 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use arrow_array::ArrayRef;
 use serde::{Deserialize, Serialize};
 
-use crate::{FileFormat, TableName};
+use crate::{FileFormat, Result, TableName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -60,4 +61,11 @@ pub enum Check {
     Unique(Vec<String>),
     /// The largest change in row count against the last partition, as a fraction.
     MaxRowChange(f64),
+}
+
+/// A source's idea of equal keys.
+pub trait KeyFold: fmt::Debug + Send + Sync {
+    /// Maps the values of a key column to ones that are equal exactly when the source's collation says so.
+    /// A column that needs no folding is returned as the same `Arc`.
+    fn fold(&self, key_position: usize, values: &ArrayRef) -> Result<ArrayRef>;
 }

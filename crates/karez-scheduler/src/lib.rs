@@ -4,5 +4,5 @@ mod locate;
 mod parameters;
 pub mod time;
 
-pub use locate::{PROJECT_FILE, find_project, project_zone};
+pub use locate::{PROJECT_FILE, find_project, project_warehouse, project_zone};
 pub use parameters::Parameters;

@@ -15,13 +15,24 @@ pub fn find_project(folder: &Path) -> Option<PathBuf> {
     folder.ancestors().map(|folder| folder.join(PROJECT_FILE)).find(|file| file.is_file())
 }
 
-/// The file's `timezone`, whatever faults its workflows have.
-pub fn project_zone(file: &Path) -> Result<Option<TimeZone>> {
-    #[derive(Deserialize)]
-    struct Head {
-        timezone: Option<String>,
-    }
+/// The settings that hold whatever faults the file's workflows have.
+#[derive(Default, Deserialize)]
+struct Head {
+    timezone: Option<String>,
+    warehouse: Option<PathBuf>,
+}
+
+fn head(file: &Path) -> Result<Head> {
     let text = std::fs::read_to_string(file).at(|| file.display())?;
     let head: Option<Head> = serde_saphyr::from_str(&text).map_err(Error::invalid).at(|| file.display())?;
-    head.and_then(|head| head.timezone).map(|zone| parse_zone(&zone).at(|| file.display())).transpose()
+    Ok(head.unwrap_or_default())
+}
+
+pub fn project_zone(file: &Path) -> Result<Option<TimeZone>> {
+    head(file)?.timezone.map(|zone| parse_zone(&zone).at(|| file.display())).transpose()
+}
+
+/// The file's `warehouse`, which is relative to it.
+pub fn project_warehouse(file: &Path) -> Result<PathBuf> {
+    Ok(file.with_file_name("").join(head(file)?.warehouse.unwrap_or_else(|| "warehouse".into())))
 }

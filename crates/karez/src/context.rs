@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use clap::Args;
-use karez_core::Cancel;
+use karez_core::{Cancel, Result};
+use karez_warehouse::Warehouse;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::console::Console;
@@ -30,6 +31,12 @@ pub struct Context {
 impl Context {
     pub fn new(options: GlobalOptions) -> Self {
         Self { console: Console { json: options.json }, named_warehouse: options.warehouse, cancel: OnceLock::new() }
+    }
+
+    /// Its commits carry the label that a workflow gives to the task's process.
+    pub fn warehouse(&self) -> Result<Warehouse> {
+        let warehouse = Warehouse::open(self.named_warehouse.clone().map_or_else(crate::table::find_warehouse, Ok)?)?;
+        Ok(std::env::var("KAREZ_RUN_LABEL").into_iter().fold(warehouse, Warehouse::with_label))
     }
 
     /// From the first call on, Ctrl-C and SIGTERM set this token instead of ending the process; a second signal ends it.

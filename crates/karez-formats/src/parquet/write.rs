@@ -72,9 +72,9 @@ impl<W: Write + Send> ParquetWriter<W> {
         Ok(())
     }
 
-    /// Writes out the rows held in memory.
-    pub fn end_row_group(&mut self) -> Result<()> {
-        self.writer.as_mut().map_or(Ok(()), |writer| writer.flush().map_err(failure))
+    /// Without the row group that is still in memory.
+    pub fn bytes_written(&self) -> usize {
+        self.writer.as_ref().map_or(0, ArrowWriter::bytes_written)
     }
 
     pub fn finish(mut self) -> Result<(W, Vec<RowGroupMetaData>)> {
