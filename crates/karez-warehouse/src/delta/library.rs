@@ -55,7 +55,7 @@ fn with_table<T: Send>(
 ) -> Result<T> {
     // Rooted at the table, so that no character of its path has to survive a URL.
     let store = Arc::new(object_store::local::LocalFileSystem::new_with_prefix(folder).map_err(Error::storage)?);
-    let url = Url::parse("memory:///").map_err(Error::internal)?;
+    let url = Url::parse("file:///").map_err(Error::internal)?;
     let run = || {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let result = runtime.block_on(async {
