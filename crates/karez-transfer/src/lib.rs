@@ -1,1 +1,17 @@
-//! Runs transfers between databases and the warehouse.
+//! Runs a [`karez_core::Transfer`]: connections, threads, retries, cancellation, progress and the report.
+
+mod checkpoint;
+mod gaps;
+mod import;
+mod increment;
+mod pool;
+mod progress;
+mod read;
+mod report;
+mod reread;
+mod row_hash;
+mod run;
+
+pub use progress::Progress;
+pub use report::{CursorReport, Plan, PlannedColumn, Report, counted};
+pub use run::{Run, is_pattern};

@@ -1,14 +1,32 @@
+//! The commands that talk to a database.
+
+mod command;
+mod demo;
+mod login;
+mod options;
+mod progress;
+
 use std::process::ExitCode;
 
 use karez_core::Result;
+pub use login::resolve_url;
+pub use progress::show_progress;
 
 use crate::context::Context;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Try karez on a small news-site database, with no server
+    Demo(demo::Demo),
+    /// Copy tables or a query from MySQL, PostgreSQL or SQLite into the warehouse or a folder
+    Import(Box<command::Import>),
+}
 
 impl Command {
-    pub fn run(self, _context: &Context) -> Result<ExitCode> {
-        match self {}
+    pub fn run(self, context: &Context) -> Result<ExitCode> {
+        match self {
+            Self::Demo(demo) => demo.run(context),
+            Self::Import(import) => import.run(context),
+        }
     }
 }

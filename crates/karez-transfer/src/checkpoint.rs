@@ -1,0 +1,59 @@
+//! What a table remembers of the import that fills it. It is committed with the rows.
+
+use karez_core::{DatabaseUrl, Engine, Error, PartitionBy, PartitionSpec, Relation, Result, Selection, Transfer};
+use karez_warehouse::Table;
+use serde::{Deserialize, Serialize};
+
+use crate::increment::CursorState;
+
+const FORMAT: u64 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    format: u64,
+    /// Without user or password.
+    pub source: String,
+    pub selection: Selection,
+    pub partition_by: Vec<PartitionBy>,
+    /// Imports with different filters or queries have added rows, so no one of them describes the table.
+    pub is_mixed: bool,
+    pub cursor: Option<CursorState>,
+}
+
+impl Checkpoint {
+    pub fn new(url: &DatabaseUrl, transfer: &Transfer) -> Self {
+        let source = match (url.engine, &url.schema) {
+            (Engine::Sqlite, _) => format!("sqlite:{}", std::fs::canonicalize(&url.database).unwrap_or_default().display()),
+            (engine, None) => format!("{engine}://{}:{}/{}", url.host, url.port, url.database),
+            (engine, Some(schema)) => format!("{engine}://{}:{}/{}?currentSchema={schema}", url.host, url.port, url.database),
+        };
+        let selection = Selection { split_by: None, ..transfer.selection.clone() };
+        Self { format: FORMAT, source, selection, partition_by: transfer.partition_by.clone(), is_mixed: false, cursor: None }
+    }
+
+    pub fn of(table: Option<&Table>, partition: &PartitionSpec) -> Result<Option<Self>> {
+        let Some(stored) = table.map_or(Ok(None), |table| table.checkpoint(partition))? else { return Ok(None) };
+        if stored["format"].as_u64() != Some(FORMAT) {
+            return Err(Error::invalid(format!("the table's checkpoint has format {}", stored["format"]))
+                .with_fix("use the newer karez that wrote it"));
+        }
+        Ok(Some(serde_json::from_value(stored)?))
+    }
+
+    /// Whether there is nothing to remember: the table is a plain copy of a whole source table.
+    pub fn is_plain(&self) -> bool {
+        let is_whole = matches!(self.selection.relation, Relation::Table(_)) && self.selection == Selection::new(self.selection.relation.clone());
+        is_whole && !self.is_mixed && self.cursor.is_none() && self.partition_by.iter().all(|level| level.expression.is_none())
+    }
+
+    /// The first way in which `next` reads other rows than this did.
+    pub fn difference(&self, next: &Self) -> Option<String> {
+        let parts = |of: &Self| {
+            let (Relation::Table(relation) | Relation::Query(relation)) = &of.selection.relation;
+            let text = |sql: &str| sql.split_whitespace().collect::<Vec<_>>().join(" ");
+            [("source", of.source.clone()), ("table or query", text(relation)), ("filter", text(of.selection.filter.as_deref().unwrap_or_default()))]
+        };
+        let ((what, before), (_, after)) = parts(self).into_iter().zip(parts(next)).find(|(before, after)| before != after)?;
+        Some(format!("the {what} was {before:?} and is now {after:?}"))
+    }
+}
