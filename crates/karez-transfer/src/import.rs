@@ -63,7 +63,7 @@ impl Run {
         })
     }
 
-    fn attempt(&self, transfer: &Transfer, facts: Option<TableFacts>) -> Result<Report> {
+    pub(crate) fn attempt(&self, transfer: &Transfer, facts: Option<TableFacts>) -> Result<Report> {
         let scan = self.pool.with(|connection| Scan::plan(connection, &transfer.selection, &transfer.partition_by, facts))?;
         let (request, shape) = self.request(transfer, &scan)?;
         let (mode, has_key) = (request.mode, !request.schema.key.is_empty());
@@ -122,6 +122,7 @@ impl Run {
     ) -> Result<Option<Increment>> {
         let Some(cursor) = &transfer.cursor else { return Ok(None) };
         let goes_on = matches!(mode, Mode::Append | Mode::Merge) && !matches!(cursor.start, CursorStart::At(_));
+        let was_appended = saved.and_then(|saved| saved.cursor.as_ref()).is_some_and(|state| state.seen.is_some());
         let saved = saved.filter(|_| goes_on).and_then(|saved| Some((saved, saved.cursor.clone()?)));
         match &saved {
             Some((saved, state)) if let Some(difference) = saved.difference(checkpoint) => return Err(changed(difference, state)),
@@ -131,7 +132,7 @@ impl Run {
             }
             _ => {}
         }
-        let appends = mode == Mode::Append || !has_key;
+        let appends = mode == Mode::Append || !has_key || (mode == Mode::Replace && was_appended);
         let increment = Increment::begin(connection, scan, cursor, saved.map(|(_, state)| state), appends, &self.cancel)?;
         if appends && transfer.mode.is_none() && increment.marks_changes(scan) {
             return Err(Error::invalid(format!("{} marks changes, and without a key a changed row would be stored twice", cursor.column))

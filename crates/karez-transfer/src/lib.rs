@@ -1,6 +1,7 @@
 //! Runs a [`karez_core::Transfer`]: connections, threads, retries, cancellation, progress and the report.
 
 mod checkpoint;
+mod compare;
 mod gaps;
 mod import;
 mod increment;
@@ -11,7 +12,9 @@ mod report;
 mod reread;
 mod row_hash;
 mod run;
+mod verify;
 
 pub use progress::Progress;
 pub use report::{CursorReport, Plan, PlannedColumn, Report, counted};
 pub use run::{Run, is_pattern};
+pub use verify::{Rows, Verdict};

@@ -113,7 +113,7 @@ pub fn is_pattern(name: &str) -> bool {
     name.contains(['*', '?'])
 }
 
-struct Visitor<'a>(&'a (dyn Fn(RecordBatch) -> Result<()> + Sync));
+pub struct Visitor<'a>(pub &'a (dyn Fn(RecordBatch) -> Result<()> + Sync));
 
 impl Consumer for Visitor<'_> {
     type Output = ();

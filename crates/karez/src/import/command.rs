@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
-use karez_core::{Check, Cursor, CursorStart, Error, FileFormat, Layout, Mode, Result, TextFormat, Transfer};
+use karez_core::{Check, Compression, Cursor, CursorStart, Error, FileFormat, Layout, Mode, Result, TextFormat, Transfer};
 use karez_scheduler::time::parse_duration;
 use karez_transfer::{Plan, Report, counted};
 use serde::Serialize;
@@ -105,9 +105,9 @@ impl Import {
         transfer.table_options.format = self.format.map(|format| match format {
             FormatName::Text => FileFormat::text(TextFormat::hive()),
             FormatName::Csv => FileFormat::text(TextFormat::csv()),
-            FormatName::Parquet => Layout::Parquet.into(),
-            FormatName::Avro => Layout::Avro.into(),
-            FormatName::Orc => Layout::Orc.into(),
+            FormatName::Parquet => FileFormat::PARQUET,
+            FormatName::Avro => FileFormat { layout: Layout::Avro, compression: Compression::Snappy },
+            FormatName::Orc => FileFormat { layout: Layout::Orc, compression: Compression::None },
         });
         transfer.table_options.lifecycle_days = self.lifecycle;
         transfer.checks.extend(self.min_rows.map(Check::MinRows));

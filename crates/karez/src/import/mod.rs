@@ -5,6 +5,7 @@ mod demo;
 mod login;
 mod options;
 mod progress;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -20,6 +21,8 @@ pub enum Command {
     Demo(demo::Demo),
     /// Copy tables or a query from MySQL, PostgreSQL or SQLite into the warehouse or a folder
     Import(Box<command::Import>),
+    /// Compare every value of a table with its source, under the import's own filter and columns
+    Verify(Box<verify::Verify>),
 }
 
 impl Command {
@@ -27,6 +30,7 @@ impl Command {
         match self {
             Self::Demo(demo) => demo.run(context),
             Self::Import(import) => import.run(context),
+            Self::Verify(verify) => verify.run(context),
         }
     }
 }
