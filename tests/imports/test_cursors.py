@@ -16,7 +16,9 @@ def syncer(karez, database, *options, url=None):
 
     def sync(*more, where="1 = 1"):
         report = karez.json("import", url or database.url, "t", "--to", "ods.t", *options, *more)
-        assert karez.duckdb("ods.t", "SELECT id, v FROM t ORDER BY ALL") == database.run(f"SELECT id, v FROM t WHERE {where} ORDER BY 1, 2")
+        assert karez.duckdb("ods.t", "SELECT id, v FROM t ORDER BY ALL") == database.run(
+            f"SELECT id, v FROM t WHERE {where} ORDER BY 1, 2"
+        )
         return report
 
     return sync
@@ -69,7 +71,9 @@ def test_shared_and_null_cursor_values(karez, any_database, key):
     assert sync()["cursor"]["from"] is None
     any_database.insert("t", [(3, "c", "2026-05-01 08:00:00"), (4, "d", None)])
     # Without a key, a row's twin is a row too.
-    any_database.run("UPDATE t SET v = 'new' WHERE id = 1" if key else "INSERT INTO t SELECT * FROM t WHERE id IN (1, 2)")
+    any_database.run(
+        "UPDATE t SET v = 'new' WHERE id = 1" if key else "INSERT INTO t SELECT * FROM t WHERE id IN (1, 2)"
+    )
     assert sync()["rows"] == 4
     assert sync()["files"] == 0
 
@@ -77,7 +81,11 @@ def test_shared_and_null_cursor_values(karez, any_database, key):
 def test_rows_that_share_the_largest_id(karez, any_database):
     table(any_database, key="")
     sync = syncer(karez, any_database, "--cursor", "id")
-    for rows in ([(1, "a", None), (None, "n", None)], [(1, "b", None)], [(1, "b", None), (2, "c", None), (None, "m", None)]):
+    for rows in (
+        [(1, "a", None), (None, "n", None)],
+        [(1, "b", None)],
+        [(1, "b", None), (2, "c", None), (None, "m", None)],
+    ):
         any_database.insert("t", rows)
         karez("import", any_database.url, "t", "--to", "ods.t", "--cursor", "id")
         karez("verify", any_database.url, "t", "--to", "ods.t")
@@ -164,7 +172,10 @@ def test_ids_with_more_gaps_than_are_remembered(karez, mariadb):
 
 
 def test_what_cannot_be_made_safe_is_refused(karez, mysql):
-    mysql.run("CREATE TABLE t (v text, price float, u timestamp DEFAULT NOW() ON UPDATE NOW())", "INSERT INTO t (v) VALUES ('a')")
+    mysql.run(
+        "CREATE TABLE t (v text, price float, u timestamp DEFAULT NOW() ON UPDATE NOW())",
+        "INSERT INTO t (v) VALUES ('a')",
+    )
     command = ("import", mysql.url, "t", "--to", "ods.t")
     assert "stored twice" in karez.fails(*command, "--cursor", "u")
     assert "rising whole numbers" in karez.fails(*command, "--cursor", "price")
@@ -200,7 +211,9 @@ def test_restoring_a_table_restores_its_checkpoint(karez, sqlite):
     assert sync()["rows"] == 1
 
 
-@pytest.mark.parametrize("collation", ["utf8mb4_general_ci", "utf8mb4_unicode_ci", "utf8mb4_czech_ci", "gbk_chinese_ci", None])
+@pytest.mark.parametrize(
+    "collation", ["utf8mb4_general_ci", "utf8mb4_unicode_ci", "utf8mb4_czech_ci", "gbk_chinese_ci", None]
+)
 def test_keys_that_the_collation_holds_equal(karez, any_mysql, collation):
     collate = f"COLLATE {collation}" if collation else ""
     any_mysql.run(f"CREATE TABLE t (id varchar(9) {collate}, n int, v text, u datetime, PRIMARY KEY (id, n))")
@@ -214,7 +227,10 @@ def test_keys_that_the_collation_holds_equal(karez, any_mysql, collation):
 
 
 def test_sqlite_keys_without_case(karez, sqlite):
-    sqlite.run("CREATE TABLE t (id text COLLATE NOCASE PRIMARY KEY, v text, u datetime)", "INSERT INTO t VALUES ('a', 'x', NULL)")
+    sqlite.run(
+        "CREATE TABLE t (id text COLLATE NOCASE PRIMARY KEY, v text, u datetime)",
+        "INSERT INTO t VALUES ('a', 'x', NULL)",
+    )
     sync = syncer(karez, sqlite, "--cursor", "u")
     sync()
     sqlite.run("UPDATE t SET id = 'A'")
@@ -229,15 +245,26 @@ def test_a_row_moves_between_routed_partitions_but_not_static_ones(karez, sqlite
     karez(*command, "--partition", "ds=2")
     sqlite.run("UPDATE t SET v = 'south' WHERE id = 1")
     karez(*command, "--partition", "ds=2")
-    assert karez.duckdb("ods.t", "SELECT ds, id, v FROM t ORDER BY ALL") == [("1", 1, "north"), ("1", 2, "north"), ("2", 1, "south"), ("2", 2, "north")]
+    assert karez.duckdb("ods.t", "SELECT ds, id, v FROM t ORDER BY ALL") == [
+        ("1", 1, "north"),
+        ("1", 2, "north"),
+        ("2", 1, "south"),
+        ("2", 2, "north"),
+    ]
 
 
 @pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
 def test_schema_drift(karez, mysql, key):
-    mysql.run(f"CREATE TABLE t (id int {key}, v varchar(9), u datetime, price decimal(5,2))", "INSERT INTO t VALUES (1, 'a', NOW(), 1.5)")
+    mysql.run(
+        f"CREATE TABLE t (id int {key}, v varchar(9), u datetime, price decimal(5,2))",
+        "INSERT INTO t VALUES (1, 'a', NOW(), 1.5)",
+    )
     sync = syncer(karez, mysql, "--cursor", "u")
     sync()
-    mysql.run("ALTER TABLE t ADD a int AFTER id, MODIFY id bigint, MODIFY price decimal(9,3)", "INSERT INTO t VALUES (1 << 40, 7, 'b', NOW(), 1.234)")
+    mysql.run(
+        "ALTER TABLE t ADD a int AFTER id, MODIFY id bigint, MODIFY price decimal(9,3)",
+        "INSERT INTO t VALUES (1 << 40, 7, 'b', NOW(), 1.234)",
+    )
     assert len(sync()["schema_changes"]) == 3
     assert karez.duckdb("ods.t", "SELECT a, price::text FROM t ORDER BY id") == [(None, "1.500"), (7, "1.234")]
     mysql.run("ALTER TABLE t MODIFY price varchar(9)")

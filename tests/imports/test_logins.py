@@ -15,16 +15,27 @@ def is_encrypted(karez, database, url):
     if database.kind == "postgres":
         return query(karez, url, "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()")
     schema = "information_schema" if database.kind == "mariadb" else "performance_schema"
-    return bool(query(karez, url, f"SELECT variable_value AS v FROM {schema}.session_status WHERE variable_name = 'Ssl_cipher'"))
+    return bool(
+        query(karez, url, f"SELECT variable_value AS v FROM {schema}.session_status WHERE variable_name = 'Ssl_cipher'")
+    )
 
 
 def test_tls_modes(karez, any_server):
     url, authority = any_server.url, f"sslrootcert={any_server.server.authority}"
     by_name = url.replace("127.0.0.1", "localhost")
     assert not is_encrypted(karez, any_server, f"{url}?sslmode=disable")
-    for encrypted in (url, f"{url}?sslmode=require", f"{url}?sslmode=verify-ca&{authority}", f"{by_name}?sslmode=verify-full&{authority}"):
+    for encrypted in (
+        url,
+        f"{url}?sslmode=require",
+        f"{url}?sslmode=verify-ca&{authority}",
+        f"{by_name}?sslmode=verify-full&{authority}",
+    ):
         assert is_encrypted(karez, any_server, encrypted), encrypted
-    for refused in (f"{url}?sslmode=verify-full&{authority}", f"{by_name}?sslmode=verify-ca", f"{url}?ssl-mode=VERIFY_IDENTITY"):
+    for refused in (
+        f"{url}?sslmode=verify-full&{authority}",
+        f"{by_name}?sslmode=verify-ca",
+        f"{url}?ssl-mode=VERIFY_IDENTITY",
+    ):
         assert "TLS handshake failed" in karez.fails("import", refused, "t", "--to", "ods.t")
 
 

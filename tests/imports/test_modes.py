@@ -68,7 +68,9 @@ def test_static_and_routed_partitions_together(karez, postgres):
 
 def test_comments_and_key_come_along(karez, any_server):
     if any_server.kind == "postgres":
-        any_server.run("CREATE TABLE t (a int, b int, PRIMARY KEY (b, a)); COMMENT ON TABLE t IS '订单'; COMMENT ON COLUMN t.a IS '甲'")
+        any_server.run(
+            "CREATE TABLE t (a int, b int, PRIMARY KEY (b, a)); COMMENT ON TABLE t IS '订单'; COMMENT ON COLUMN t.a IS '甲'"
+        )
     else:
         any_server.run("CREATE TABLE t (a int COMMENT '甲', b int, PRIMARY KEY (b, a)) COMMENT '订单'")
     assert karez.json("import", any_server.url, "T", "--to", "ods.t", "--dry-run")["key"] == ["b", "a"]
@@ -80,8 +82,12 @@ def test_comments_and_key_come_along(karez, any_server):
 
 def test_a_failed_table_does_not_stop_the_others(karez, postgres):
     postgres.run(*(f"CREATE TABLE shop_{name} AS SELECT '2027-01-01'::date AS d" for name in ("a", "b", "c", "tmp")))
-    postgres.run("UPDATE shop_b SET d = 'infinity'", "CREATE TABLE other (id int)", "CREATE VIEW shop_v AS TABLE shop_a")
-    result = karez.run("--json", "import", postgres.url, "SHOP_*", "absent", "--exclude-tables", "*_tmp", "--to", "ods.{table}")
+    postgres.run(
+        "UPDATE shop_b SET d = 'infinity'", "CREATE TABLE other (id int)", "CREATE VIEW shop_v AS TABLE shop_a"
+    )
+    result = karez.run(
+        "--json", "import", postgres.url, "SHOP_*", "absent", "--exclude-tables", "*_tmp", "--to", "ods.{table}"
+    )
     report = json.loads(result.stdout)
     assert result.returncode == 1
     assert [table["target"] for table in report["tables"]] == ["ods.shop_a", "ods.shop_c", "ods.shop_v"]
@@ -129,7 +135,9 @@ def test_bad_input_names_its_cause_and_changes_nothing(karez, any_database):
     karez(*visits(any_database))
     before = karez.rows("ods.visits")
     for arguments, hint in BAD:
-        assert hint in karez.fails("import", any_database.url, *arguments, "--to", "ods.visits", "--mode", "replace"), arguments
+        assert hint in karez.fails("import", any_database.url, *arguments, "--to", "ods.visits", "--mode", "replace"), (
+            arguments
+        )
     assert karez.rows("ods.visits") == before
     assert any_database.run("SELECT COUNT(*) FROM visits") == [(3,)]
 

@@ -46,7 +46,9 @@ def test_money_in_motion_adds_up(karez, request, kind, rights, method):
         # A busy server may leave no quiet moment, and then one connection reads it all.
         while methods.count(method) < 4:
             assert len(methods) < 60, methods
-            methods.append(karez.json("import", url, "t", "--to", "ods.t", "--mode", "replace", "--parallel", 4)["snapshot"])
+            methods.append(
+                karez.json("import", url, "t", "--to", "ods.t", "--mode", "replace", "--parallel", 4)["snapshot"]
+            )
             assert karez.polars("ods.t")["balance"].sum() == 10 * ACCOUNTS
     assert karez.polars("ods.t")["balance"].n_unique() > 1
 
@@ -128,7 +130,19 @@ def test_limits_on_the_server_do_not_cut_a_stalled_copy_short(karez, mysql57):
 def test_many_tables_share_one_budget_of_connections(karez, postgres):
     postgres.run(*(f"CREATE TABLE t{n} AS SELECT generate_series(1, 500) AS id" for n in range(12)))
     url = postgres.url_with_rights()
-    process = karez.start("import", url, "t*", "--to", "ods.{table}", "--parallel", 8, "--max-connections", 3, "--max-rows-per-second", 5000)
+    process = karez.start(
+        "import",
+        url,
+        "t*",
+        "--to",
+        "ods.{table}",
+        "--parallel",
+        8,
+        "--max-connections",
+        3,
+        "--max-rows-per-second",
+        5000,
+    )
     most = 0
     while process.poll() is None:
         most = max(most, len(sessions(postgres)))

@@ -14,7 +14,13 @@ def copied(karez, database, *options):
 @pytest.mark.parametrize("indexed", [False, True])
 @pytest.mark.parametrize(
     ("kind", "keys"),
-    [("int", [10, None, 90]), ("int", [None, None]), ("int", []), ("float8", range(9)), ("varchar(8)", [*ODD_TEXT, None])],
+    [
+        ("int", [10, None, 90]),
+        ("int", [None, None]),
+        ("int", []),
+        ("float8", range(9)),
+        ("varchar(8)", [*ODD_TEXT, None]),
+    ],
 )
 def test_split_by_any_column(karez, any_server, kind, keys, indexed):
     any_server.run(f"CREATE TABLE t (id int, k {kind})", *(["CREATE INDEX by_k ON t (k)"] if indexed else []))
@@ -65,7 +71,18 @@ def test_splits_are_balanced_by_rows(karez, any_server, shape):
 
 def test_a_query_is_divided_only_when_asked(karez, postgres):
     postgres.run("CREATE TABLE t AS SELECT nullif(n, 5) AS k FROM generate_series(1, 30000) n; ANALYZE t")
-    command = ("import", postgres.url, "--query", "SELECT * FROM t", "--to", "ods.t", "--mode", "replace", "--parallel", 3)
+    command = (
+        "import",
+        postgres.url,
+        "--query",
+        "SELECT * FROM t",
+        "--to",
+        "ods.t",
+        "--mode",
+        "replace",
+        "--parallel",
+        3,
+    )
     assert karez.json(*command)["connections"] == 1
     assert karez.json(*command, "--split-by", "k")["connections"] == 3
     assert karez.rows("ods.t") == postgres.run("SELECT * FROM t ORDER BY k")

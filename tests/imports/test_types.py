@@ -48,7 +48,10 @@ def test_times_floats_and_shapes_that_peers_change(karez, any_mysql):
         (datetime(2026, 6, 1, 3), None, None, 16777216.0, None),
     ]
     # A condition means what it means in the database's own client.
-    assert karez.json("import", any_mysql.url, "t", "--to", "ods.w", "--where", "instant = '2026-06-01 03:00'")["rows"] == 1
+    assert (
+        karez.json("import", any_mysql.url, "t", "--to", "ods.w", "--where", "instant = '2026-06-01 03:00'")["rows"]
+        == 1
+    )
 
 
 @pytest.mark.parametrize("what", [["t"], ["--query", "SELECT * FROM t"]])
@@ -62,7 +65,9 @@ def test_zero_dates_become_null_and_are_counted(karez, any_mysql, what):
     assert karez.rows("ods.t") == [(1, None, None, None)]
     karez("import", any_mysql.url + "?zeroDateTimeBehavior=round", *what, "--to", "ods.r")
     assert karez.rows("ods.r")[0][1::2] == (datetime(1, 1, 1), date(1, 1, 1))
-    assert "0000-00-00" in karez.fails("import", any_mysql.url + "?zeroDateTimeBehavior=exception", *what, "--to", "ods.x")
+    assert "0000-00-00" in karez.fails(
+        "import", any_mysql.url + "?zeroDateTimeBehavior=exception", *what, "--to", "ods.x"
+    )
 
 
 UNFIT = [
@@ -96,14 +101,18 @@ def test_rows_over_sixteen_megabytes(karez, any_server):
     any_server.run(f"CREATE TABLE t (id int PRIMARY KEY, body {kind})")
     any_server.run(*(f"INSERT INTO t VALUES ({size}, CONCAT(REPEAT('x', {size - 1}), 'y'))" for size in sizes))
     karez("import", any_server.url, "t", "--to", "ods.t")
-    assert karez.duckdb("ods.t", "SELECT id, strpos(body, 'y'), length(body) FROM t ORDER BY 1") == [(n,) * 3 for n in sizes]
+    assert karez.duckdb("ods.t", "SELECT id, strpos(body, 'y'), length(body) FROM t ORDER BY 1") == [
+        (n,) * 3 for n in sizes
+    ]
 
 
 def test_reserved_and_odd_names_are_kept(karez, any_database):
     quote = '"' if any_database.kind == "postgres" else "`"
     names = ["key", "desc", "unit price", "名称", "MiXed"]
     columns = ", ".join(f"{quote}{name}{quote} int" for name in names)
-    any_database.run(f"CREATE TABLE {quote}order{quote} ({columns})", f"INSERT INTO {quote}order{quote} VALUES (1, 2, 3, 4, 5)")
+    any_database.run(
+        f"CREATE TABLE {quote}order{quote} ({columns})", f"INSERT INTO {quote}order{quote} VALUES (1, 2, 3, 4, 5)"
+    )
     karez("import", any_database.url, "order", "--to", "ods.order", "--split-by", "key", "--parallel", 2)
     assert karez.polars("ods.order").to_dicts() == [dict(zip(names, range(1, 6), strict=True))]
 
@@ -150,4 +159,7 @@ def test_sqlite_columns_without_a_firm_type(karez, sqlite):
         "INSERT INTO t VALUES (1, 1, '2026-02-30', '2026-01-01T00:00:00+08:00'), ('a', 2.5, '2026-01-01', NULL)",
     )
     karez("import", sqlite.url, "t", "--to", "ods.t")
-    assert karez.rows("ods.t") == [("1", 1.0, "2026-02-30", "2026-01-01T00:00:00+08:00"), ("a", 2.5, "2026-01-01", None)]
+    assert karez.rows("ods.t") == [
+        ("1", 1.0, "2026-02-30", "2026-01-01T00:00:00+08:00"),
+        ("a", 2.5, "2026-01-01", None),
+    ]

@@ -23,7 +23,9 @@ def test_each_kind_of_difference_is_named_and_mended(karez, any_database):
     any_database.insert("t", [(n, "k", "") for n in range(1000)])
     karez("import", any_database.url, "t", "--to", "ods.t")
     assert verdict(karez, any_database) == [[], [], []]
-    any_database.run("DELETE FROM t WHERE a = 2", "UPDATE t SET v = NULL WHERE a = 3", "INSERT INTO t VALUES (1, 'new', 'x')")
+    any_database.run(
+        "DELETE FROM t WHERE a = 2", "UPDATE t SET v = NULL WHERE a = 3", "INSERT INTO t VALUES (1, 'new', 'x')"
+    )
     karez("import", any_database.url, "--query", "SELECT * FROM t", "--to", "ods.right")
     assert verdict(karez, any_database) == [["a=1, b=new"], ["a=2, b=k"], ["a=3, b=k"]]
     verdict(karez, any_database, "--repair")
@@ -35,11 +37,22 @@ def test_the_imports_own_filter_columns_and_partitions_apply(karez, sqlite):
     sqlite.run("CREATE TABLE t (id int PRIMARY KEY, v text, secret text)")
     sqlite.insert("t", [(n, "a", "s") for n in range(10)])
     for day in ("ds=1", "ds=2"):
-        options = ("--where", "id > 4", "--exclude-columns", "secret", "--partition-by", "odd=id % 2", "--partition", day)
+        options = (
+            "--where",
+            "id > 4",
+            "--exclude-columns",
+            "secret",
+            "--partition-by",
+            "odd=id % 2",
+            "--partition",
+            day,
+        )
         karez("import", sqlite.url, "t", "--to", "ods.t", *options)
     sqlite.run("UPDATE t SET secret = 'x'", "DELETE FROM t WHERE id IN (1, 9)")
     assert "--partition ds=" in karez.fails("verify", sqlite.url, "t", "--to", "ods.t")
-    assert "can't repair" in karez.fails("verify", sqlite.url, "t", "--to", "ods.t/ds=2", "--where", "id = 5", "--repair")
+    assert "can't repair" in karez.fails(
+        "verify", sqlite.url, "t", "--to", "ods.t/ds=2", "--where", "id = 5", "--repair"
+    )
     assert verdict(karez, sqlite, "--partition", "ds=2", "--repair") == [[], ["id=9"], []]
     assert karez.duckdb("ods.t", "SELECT ds, count(*) FROM t GROUP BY 1 ORDER BY 1") == [("1", 5), ("2", 4)]
 
@@ -99,4 +112,8 @@ def test_soak(karez, any_database, style):
             assert survivor.wait() == 0, survivor.stderr.read()
     karez(*command)
     assert verdict(karez, database) == [[], [], []]
-    assert karez.duckdb("ods.t", "SELECT id, v FROM t ORDER BY id") == database.run("SELECT id, v FROM t ORDER BY id") != []
+    assert (
+        karez.duckdb("ods.t", "SELECT id, v FROM t ORDER BY id")
+        == database.run("SELECT id, v FROM t ORDER BY id")
+        != []
+    )

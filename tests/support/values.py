@@ -110,7 +110,10 @@ POSTGRES = {
     "boolean": one_of(True, False),
     **{name: integer(-(2**bits), 2**bits - 1) for name, bits in (("smallint", 15), ("integer", 31), ("bigint", 63))},
     "oid": integer(0, 2**32 - 1),
-    **{f"numeric({p},{s})": decimal(p, s) for p, s in ((1, 0), (5, 5), (9, 1), (15, 2), (19, 3), (22, 4), (38, 0), (38, 37))},
+    **{
+        f"numeric({p},{s})": decimal(p, s)
+        for p, s in ((1, 0), (5, 5), (9, 1), (15, 2), (19, 3), (22, 4), (38, 0), (38, 37))
+    },
     "numeric(5,-2)": decimal(5, -2),
     "numeric(2,5)": decimal(2, 5),
     "numeric": lambda r: r.choice([f"{decimal(60, 40)(r):f}", "NaN", "0." + "0" * 39 + "1"]),

@@ -116,7 +116,9 @@ impl ColumnBuilder {
             return Ok(Arc::new(BooleanArray::new(BooleanBuffer::collect_bool(rows, |row| values[row] != 0), nulls)));
         }
         if self.width > 0 {
-            return Ok(make_array(ArrayData::builder(data_type.clone()).len(rows).add_buffer(values).nulls(nulls).build()?));
+            return Ok(make_array(
+                ArrayData::builder(data_type.clone()).len(rows).add_buffer(values).nulls(nulls).build()?,
+            ));
         }
         let ends = std::mem::replace(&mut self.ends, Vec::with_capacity(rows + 1));
         self.ends.push(0);
@@ -174,20 +176,27 @@ impl<'a> BatchBuilder<'a> {
         if self.rows > 0 {
             self.flush()?;
         }
-        let counts = self.scan.schema.columns.fields().iter().zip(&self.columns).filter(|(_, column)| column.nulled > 0);
+        let counts =
+            self.scan.schema.columns.fields().iter().zip(&self.columns).filter(|(_, column)| column.nulled > 0);
         Ok(counts.map(|(field, column)| (field.name().clone(), column.nulled)).collect())
     }
 
     fn flush(&mut self) -> Result<()> {
         let schema = &self.scan.schema.columns;
-        let arrays = self.columns.iter_mut().zip(schema.fields()).map(|(column, field)| column.finish(field.data_type()));
+        let arrays =
+            self.columns.iter_mut().zip(schema.fields()).map(|(column, field)| column.finish(field.data_type()));
         let batch = RecordBatch::try_new(Arc::clone(schema), arrays.collect::<Result<_>>()?)?;
         for (column, field) in self.columns.iter().zip(schema.fields()) {
             if let Some((row, spelling)) = &column.refused {
                 let (name, kind) = (field.name(), type_name(field.data_type()));
                 let spelling: String = spelling.chars().take(200).collect();
-                return Err(Error::data(format!("column {name}, {}: {spelling} can't be kept as {kind}", self.name_row(&batch, *row)))
-                    .with_fix("mend the value, cast the column in --query, or pass --unfit-values null to store NULL for it"));
+                return Err(Error::data(format!(
+                    "column {name}, {}: {spelling} can't be kept as {kind}",
+                    self.name_row(&batch, *row)
+                ))
+                .with_fix(
+                    "mend the value, cast the column in --query, or pass --unfit-values null to store NULL for it",
+                ));
             }
         }
         self.rows_before += std::mem::take(&mut self.rows);

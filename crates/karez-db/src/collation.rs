@@ -11,8 +11,15 @@ use crate::connection::quote_text;
 use crate::{Answer, Scan};
 
 /// Under these, a text's weight is that of its characters in a row, so the server is asked once for each character.
-const BY_CHARACTER: [&str; 7] =
-    ["_general_ci", "_unicode_ci", "_unicode_520_ci", "mb4_0900_ai_ci", "_uca1400_ai_ci", "latin1_swedish_ci", "_chinese_ci"];
+const BY_CHARACTER: [&str; 7] = [
+    "_general_ci",
+    "_unicode_ci",
+    "_unicode_520_ci",
+    "mb4_0900_ai_ci",
+    "_uca1400_ai_ci",
+    "latin1_swedish_ci",
+    "_chinese_ci",
+];
 const WEIGHTS_PER_QUERY: usize = 500;
 
 type Ask = Box<dyn Fn(&str) -> Result<Answer> + Send + Sync>;
@@ -53,7 +60,10 @@ impl Collations {
     fn weights(&self, collation: &str, texts: &[&str]) -> Result<Vec<Vec<u8>>> {
         let charset = collation.split('_').next().unwrap_or_default();
         let weight = |text: &&str| {
-            format!("HEX(WEIGHT_STRING(CONVERT({} USING {charset}) COLLATE {collation}))", quote_text(Engine::Mysql, text))
+            format!(
+                "HEX(WEIGHT_STRING(CONVERT({} USING {charset}) COLLATE {collation}))",
+                quote_text(Engine::Mysql, text)
+            )
         };
         let mut weights = Vec::new();
         for part in texts.chunks(WEIGHTS_PER_QUERY) {
@@ -63,23 +73,35 @@ impl Collations {
         Ok(weights)
     }
 
-    fn by_weight(&self, texts: &StringArray, collation: &str, pads: bool, known: &mut HashMap<char, Vec<u8>>) -> Result<ArrayRef> {
+    fn by_weight(
+        &self,
+        texts: &StringArray,
+        collation: &str,
+        pads: bool,
+        known: &mut HashMap<char, Vec<u8>>,
+    ) -> Result<ArrayRef> {
         let trimmed = || texts.iter().map(|text| text.map(|text| if pads { text.trim_end_matches(' ') } else { text }));
         let by_character = BY_CHARACTER.iter().any(|suffix| collation.ends_with(suffix));
         // Marks, and the vowels of Indic scripts, Thai and Tibetan, can join their neighbour in one weight.
-        let joins = |c: char| matches!(c, '\u{B7}' | '\u{300}'..='\u{387}' | '\u{600}'..='\u{1DFF}' | '\u{3099}' | '\u{309A}');
+        let joins =
+            |c: char| matches!(c, '\u{B7}' | '\u{300}'..='\u{387}' | '\u{600}'..='\u{1DFF}' | '\u{3099}' | '\u{309A}');
         let is_whole = |text: &str| !by_character || (!text.is_ascii() && text.contains(joins));
         let (whole, simple): (Vec<&str>, Vec<&str>) = trimmed().flatten().partition(|text| is_whole(text));
-        let unknown: BTreeSet<char> = simple.iter().flat_map(|text| text.chars()).filter(|c| !known.contains_key(c)).collect();
+        let unknown: BTreeSet<char> =
+            simple.iter().flat_map(|text| text.chars()).filter(|c| !known.contains_key(c)).collect();
         let spelt: Vec<String> = unknown.iter().map(char::to_string).collect();
-        known.extend(unknown.into_iter().zip(self.weights(collation, &spelt.iter().map(String::as_str).collect::<Vec<_>>())?));
+        known.extend(
+            unknown.into_iter().zip(self.weights(collation, &spelt.iter().map(String::as_str).collect::<Vec<_>>())?),
+        );
         let mut whole = self.weights(collation, &whole)?.into_iter();
         let (mut folded, mut weight) = (BinaryBuilder::new(), Vec::new());
         for text in trimmed() {
             weight.clear();
             match text {
                 Some(text) if is_whole(text) => weight.extend(whole.next().unwrap_or_default()),
-                _ => text.unwrap_or_default().chars().filter_map(|c| known.get(&c)).for_each(|part| weight.extend(part)),
+                _ => {
+                    text.unwrap_or_default().chars().filter_map(|c| known.get(&c)).for_each(|part| weight.extend(part))
+                }
             }
             folded.append_option(text.map(|_| &weight));
         }
@@ -92,7 +114,9 @@ impl KeyFold for Collations {
         let (Some(Some(rule)), Some(texts)) = (self.rules.get(key_position), values.as_string_opt::<i32>()) else {
             return Ok(Arc::clone(values));
         };
-        let map = |fold: fn(&str) -> String| Ok(Arc::new(texts.iter().map(|text| text.map(fold)).collect::<StringArray>()) as _);
+        let map = |fold: fn(&str) -> String| {
+            Ok(Arc::new(texts.iter().map(|text| text.map(fold)).collect::<StringArray>()) as _)
+        };
         match rule {
             Rule::Lowercase => map(str::to_lowercase),
             Rule::AsciiLowercase => map(str::to_ascii_lowercase),

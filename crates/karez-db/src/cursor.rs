@@ -23,7 +23,9 @@ pub enum CursorKind {
     Instant,
     WallClock,
     /// A Unix time in an integer column.
-    Epoch { micros_per_unit: i64 },
+    Epoch {
+        micros_per_unit: i64,
+    },
 }
 
 /// The source's clock, in seconds.
@@ -70,14 +72,21 @@ impl CursorColumn {
             CursorKind::Id => 1,
             CursorKind::Epoch { micros_per_unit } => micros_per_unit.into(),
             CursorKind::Instant | CursorKind::WallClock => {
-                let times = cast_with_options(array, &wall_clock_type(), &CastOptions { safe: false, ..Default::default() })
-                    .map_err(|error| unusable(format!("the cursor {} holds text that is no time: {error}", self.name)))?;
+                let times =
+                    cast_with_options(array, &wall_clock_type(), &CastOptions { safe: false, ..Default::default() })
+                        .map_err(|error| {
+                            unusable(format!("the cursor {} holds text that is no time: {error}", self.name))
+                        })?;
                 let micros = cast(&times, &DataType::Int64)?;
                 return Ok(micros.as_primitive::<Int64Type>().iter().map(|value| value.map(i128::from)).collect());
             }
         };
         let numbers = cast(array, &DataType::Decimal128(38, 0))?;
-        Ok(numbers.as_primitive::<Decimal128Type>().iter().map(|value| value.map(|value| value.saturating_mul(unit))).collect())
+        Ok(numbers
+            .as_primitive::<Decimal128Type>()
+            .iter()
+            .map(|value| value.map(|value| value.saturating_mul(unit)))
+            .collect())
     }
 
     /// A value as users write it; the inverse of [`CursorColumn::parse`].
@@ -93,9 +102,15 @@ impl CursorColumn {
     /// An instant without an offset is read in the session's zone, as the source would read it.
     pub fn parse(&self, connection: &mut (dyn Connection + '_), text: &str) -> Result<i128> {
         let text = text.trim();
-        let bad = || Error::invalid(format!("{text:?} is no value of the cursor {}", self.name))
-            .with_fix("write a whole number for an id, and 2027-01-02 03:04:05 for a time");
-        let value = self.values(&arrow::array::StringArray::from(vec![text])).ok().and_then(|values| values[0]).ok_or_else(bad)?;
+        let bad = || {
+            Error::invalid(format!("{text:?} is no value of the cursor {}", self.name))
+                .with_fix("write a whole number for an id, and 2027-01-02 03:04:05 for a time")
+        };
+        let value = self
+            .values(&arrow::array::StringArray::from(vec![text]))
+            .ok()
+            .and_then(|values| values[0])
+            .ok_or_else(bad)?;
         if self.kind != CursorKind::Instant || text.get(10..).is_some_and(|clock| clock.contains(['+', '-', 'Z'])) {
             return Ok(value);
         }
@@ -132,14 +147,17 @@ impl CursorColumn {
         };
         let condition = format!("{} >= {}", self.quoted, self.literal(value - i128::from(slack)));
         match (self.kind, self.engine) {
-            (CursorKind::Instant, Engine::Mysql) => format!("{condition} AND UNIX_TIMESTAMP({}) >= {}", self.quoted, value / SECOND),
+            (CursorKind::Instant, Engine::Mysql) => {
+                format!("{condition} AND UNIX_TIMESTAMP({}) >= {}", self.quoted, value / SECOND)
+            }
             _ => condition,
         }
     }
 
     /// Rounded down to what the column can be compared with.
     fn literal(&self, value: i128) -> String {
-        let is_textual = self.engine == Engine::Sqlite || matches!(self.column.data_type, DataType::Utf8 | DataType::Date32);
+        let is_textual =
+            self.engine == Engine::Sqlite || matches!(self.column.data_type, DataType::Utf8 | DataType::Date32);
         match (self.kind, self.engine) {
             (CursorKind::Id | CursorKind::Epoch { .. }, _) => self.spell(value),
             (CursorKind::Instant, Engine::Mysql) => format!("FROM_UNIXTIME({})", (value / SECOND).max(0)),
@@ -149,13 +167,26 @@ impl CursorColumn {
     }
 
     /// The largest value, whatever the scan's filter. Times more than a day or so after `now` are slips, and are ignored.
-    pub fn newest(&self, connection: &mut (dyn Connection + '_), scan: &Scan, now: Option<i64>) -> Result<Option<i128>> {
+    pub fn newest(
+        &self,
+        connection: &mut (dyn Connection + '_),
+        scan: &Scan,
+        now: Option<i64>,
+    ) -> Result<Option<i128>> {
         let limit = now.map(|now| format!("{} < {}", self.quoted, self.literal(i128::from(now + 2 * 86_400) * SECOND)));
         let mut newest = None;
-        let sql = format!("SELECT MAX({0}) AS {0} FROM {1} WHERE {2}", self.quoted, scan.from, limit.as_deref().unwrap_or("1 = 1"));
+        let sql = format!(
+            "SELECT MAX({0}) AS {0} FROM {1} WHERE {2}",
+            self.quoted,
+            scan.from,
+            limit.as_deref().unwrap_or("1 = 1")
+        );
         if self.column.data_type == DataType::Utf8 {
-            let text = connection.value(&format!("SELECT MAX({}) FROM {}", self.quoted, scan.from))?.unwrap_or_default();
-            if !text.is_empty() && text.get(..10).is_none_or(|day| day.parse::<jiff::civil::Date>().is_err() || !day.contains('-')) {
+            let text =
+                connection.value(&format!("SELECT MAX({}) FROM {}", self.quoted, scan.from))?.unwrap_or_default();
+            if !text.is_empty()
+                && text.get(..10).is_none_or(|day| day.parse::<jiff::civil::Date>().is_err() || !day.contains('-'))
+            {
                 return Err(unusable(format!("the cursor {} holds text such as {text:?}", self.name)));
             }
         }
@@ -164,7 +195,13 @@ impl CursorColumn {
     }
 
     /// Calls `visit` with the values that meet the condition, in rising order and whatever the scan's filter.
-    pub fn each_value(&self, connection: &mut (dyn Connection + '_), scan: &Scan, condition: &str, visit: &mut dyn FnMut(i128)) -> Result<()> {
+    pub fn each_value(
+        &self,
+        connection: &mut (dyn Connection + '_),
+        scan: &Scan,
+        condition: &str,
+        visit: &mut dyn FnMut(i128),
+    ) -> Result<()> {
         self.read_alone(connection, scan, &scan.from, Some(format!("({condition}) ORDER BY 1")), visit)
     }
 
@@ -180,7 +217,9 @@ impl CursorColumn {
         (alone.schema, alone.expressions) = (TableSchema::new(arrow::datatypes::Fields::empty()), Vec::new());
         (alone.from, alone.filter, alone.unfit_values) = (from.to_owned(), tail, UnfitValues::Null);
         alone.add_column(&self.column);
-        let mut sink = |batch: arrow::array::RecordBatch| Ok(self.values(batch.column(0))?.into_iter().flatten().for_each(&mut *visit));
+        let mut sink = |batch: arrow::array::RecordBatch| {
+            self.values(batch.column(0)).map(|values| values.into_iter().flatten().for_each(&mut *visit))
+        };
         connection.read(&alone, None, &mut sink).map(drop)
     }
 }
@@ -194,7 +233,9 @@ impl Clock {
                 "TIMESTAMPDIFF(SECOND, '1970-01-01', FROM_UNIXTIME(UNIX_TIMESTAMP() + {shift})) - (UNIX_TIMESTAMP() + {shift})"
             ),
             Engine::Postgres => format!("extract(timezone FROM now() + interval '{shift} seconds')::int"),
-            Engine::Sqlite => format!("unixepoch('now', '{shift} seconds', 'localtime') - unixepoch('now', '{shift} seconds')"),
+            Engine::Sqlite => {
+                format!("unixepoch('now', '{shift} seconds', 'localtime') - unixepoch('now', '{shift} seconds')")
+            }
         };
         let now = match engine {
             Engine::Mysql => "UNIX_TIMESTAMP()",

@@ -78,7 +78,8 @@ impl Scan {
         let chosen = choose_columns(&everything, stored, selection, partition_by)?;
         let expressions = chosen.iter().map(|&position| {
             let ResultColumn { name, read_as: (before, after), .. } = &available[position];
-            let value = position.checked_sub(stored).map_or_else(|| quote_name(engine, name), |n| computed[n].1.clone());
+            let value =
+                position.checked_sub(stored).map_or_else(|| quote_name(engine, name), |n| computed[n].1.clone());
             format!("{before}{value}{after}")
         });
         let mut schema = TableSchema::new(chosen.iter().map(|&position| fields[position].clone()).collect::<Vec<_>>());
@@ -218,7 +219,11 @@ fn choose_columns(
     }
     chosen.extend(levels);
     let mut seen = std::collections::HashSet::new();
-    match chosen.iter().map(|&position| everything.columns.field(position).name()).find(|n| !seen.insert(n.to_lowercase())) {
+    match chosen
+        .iter()
+        .map(|&position| everything.columns.field(position).name())
+        .find(|n| !seen.insert(n.to_lowercase()))
+    {
         Some(name) => Err(Error::invalid(format!("two columns are named {name:?}, letter case aside"))
             .with_fix("leave one out, or give it another name with AS in --query")),
         None => Ok(chosen),

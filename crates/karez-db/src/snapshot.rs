@@ -97,7 +97,9 @@ fn open_mysql<C: DerefMut<Target = dyn Connection>>(
             method = SnapshotMethod::BinlogPosition;
         } else if !is_mariadb && at_one_gtid_set(readers)? {
             method = SnapshotMethod::Gtid;
-        } else if scan.table.is_some() && spare().map_or(Ok(false), |mut locker| under_lock(scan, readers, &mut *locker))? {
+        } else if scan.table.is_some()
+            && spare().map_or(Ok(false), |mut locker| under_lock(scan, readers, &mut *locker))?
+        {
             method = SnapshotMethod::TableLock;
         }
     }
@@ -124,7 +126,7 @@ fn at_one_position(readers: Readers<'_, '_>) -> Result<bool> {
         open_all(readers)?;
         // The server leaks these values between sessions that ask at once, so each is asked several times.
         let mut positions = Vec::new();
-        for reader in (0..3).flat_map(|_| 0..readers.len()) {
+        for reader in (0..readers.len()).cycle().take(3 * readers.len()) {
             positions.push(readers[reader].run("SHOW STATUS LIKE 'Binlog_snapshot_%'")?.rows);
             positions.dedup();
             if positions.len() > 1 {
@@ -185,7 +187,9 @@ pub fn is_blocking_writers(watcher: &mut dyn Connection, scan: &Scan, readers: &
         }
         Engine::Postgres => {
             let ours = format!("ARRAY{readers:?}");
-            let sql = format!("SELECT 1 FROM pg_locks WHERE NOT granted AND locktype = 'relation' AND pg_blocking_pids(pid) && {ours}");
+            let sql = format!(
+                "SELECT 1 FROM pg_locks WHERE NOT granted AND locktype = 'relation' AND pg_blocking_pids(pid) && {ours}"
+            );
             Ok(watcher.value(&sql)?.is_some())
         }
         Engine::Sqlite => Ok(false),

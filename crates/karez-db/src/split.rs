@@ -49,7 +49,8 @@ impl Splits {
         let key = match (&scan.table, &scan.split_by) {
             (Some(table), None) if reads_page_ranges(connection.product()) => {
                 let pages = postgres::pages(connection, table)?;
-                let mut bounds: Vec<u64> = (1..count as u64).map(|n| pages * n / count as u64).filter(|&page| page > 0).collect();
+                let mut bounds: Vec<u64> =
+                    (1..count as u64).map(|n| pages * n / count as u64).filter(|&page| page > 0).collect();
                 bounds.dedup();
                 let ranges = ranges("ctid", bounds.iter().map(|page| format!("'({page},0)'")));
                 return Ok(Self::new("ranges of pages".into(), readers, ranges, None));
@@ -75,7 +76,13 @@ impl Splits {
     }
 
     fn hashed(scan: &Scan, readers: usize) -> Self {
-        let stored = scan.schema.columns.fields().iter().map(|field| field.name()).filter(|name| scan.facts.columns.contains_key(*name));
+        let stored = scan
+            .schema
+            .columns
+            .fields()
+            .iter()
+            .map(|field| field.name())
+            .filter(|name| scan.facts.columns.contains_key(*name));
         let names: Vec<&str> = match &scan.split_by {
             Some(column) => vec![column],
             None => stored.take(HASHED_COLUMNS).map(String::as_str).collect(),
@@ -104,7 +111,8 @@ impl Splits {
 
 /// Before version 14, a condition on `ctid` scans the whole table.
 fn reads_page_ranges(product: &str) -> bool {
-    let major = product.strip_prefix("PostgreSQL ").and_then(|version| version.split(|c: char| !c.is_ascii_digit()).next());
+    let major =
+        product.strip_prefix("PostgreSQL ").and_then(|version| version.split(|c: char| !c.is_ascii_digit()).next());
     major.and_then(|major| major.parse::<u32>().ok()).is_some_and(|major| major >= 14)
 }
 
@@ -122,9 +130,15 @@ fn ranges(column: &str, bounds: impl Iterator<Item = String>) -> VecDeque<Option
 
 /// Halves the fullest range until there are enough, skipping the gaps of a sparse key; it reads no rows.
 /// Also returns the share of the rows that the fullest range holds.
-fn integer_bounds(connection: &mut (dyn Connection + '_), scan: &Scan, column: &str, count: usize) -> Result<(Vec<i128>, f64)> {
+fn integer_bounds(
+    connection: &mut (dyn Connection + '_),
+    scan: &Scan,
+    column: &str,
+    count: usize,
+) -> Result<(Vec<i128>, f64)> {
     let mut measure = |within: String| -> Result<Option<(u64, i128, i128)>> {
-        let [low, high] = connection.row(&format!("SELECT MIN({column}), MAX({column}) FROM {} WHERE {within}", scan.from))?;
+        let [low, high] =
+            connection.row(&format!("SELECT MIN({column}), MAX({column}) FROM {} WHERE {within}", scan.from))?;
         let Some((low, high)) = number::<i128>(&low).zip(number::<i128>(&high)) else { return Ok(None) };
         let rows = connection.estimate_rows(&scan.select("*", Some(&format!("{column} BETWEEN {low} AND {high}"))))?;
         Ok(Some((rows.max(1), low, high)))
@@ -141,7 +155,10 @@ fn integer_bounds(connection: &mut (dyn Connection + '_), scan: &Scan, column: &
     }
     found.sort_by_key(|range| range.1);
     let sizes = || found.iter().map(|range| range.0 as f64);
-    Ok((found.iter().skip(1).map(|range| range.1).collect(), sizes().fold(0.0, f64::max) / sizes().sum::<f64>().max(1.0)))
+    Ok((
+        found.iter().skip(1).map(|range| range.1).collect(),
+        sizes().fold(0.0, f64::max) / sizes().sum::<f64>().max(1.0),
+    ))
 }
 
 /// A key column whose values can be written back as literals that compare equal.
@@ -161,10 +178,14 @@ impl KeyPart {
         let hex = |before: String, after: String| (format!("HEX({column})"), Some((before, after)));
         let (select, around) = match (scan.engine, kind, &facts.collation) {
             (Engine::Postgres, ..) => (column.clone(), None),
-            (_, "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "decimal", _) => (format!("{column} + 0"), Some(Default::default())),
+            (_, "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "decimal", _) => {
+                (format!("{column} + 0"), Some(Default::default()))
+            }
             (_, "date" | "datetime" | "time" | "uuid" | "inet6", _) => (column.clone(), None),
             (_, "binary" | "varbinary", _) => hex("X'".into(), "'".into()),
-            (_, "char" | "varchar", Some(collation)) => hex(format!("_{} X'", collation.split('_').next()?), format!("' COLLATE {collation}")),
+            (_, "char" | "varchar", Some(collation)) => {
+                hex(format!("_{} X'", collation.split('_').next()?), format!("' COLLATE {collation}"))
+            }
             // ENUM sorts and compares in different orders; TIMESTAMP's text is ambiguous in a repeated hour.
             _ => return None,
         };
@@ -191,10 +212,11 @@ impl Walk {
         let (values, order) = (list(|part| &part.select), list(|part| &part.column));
         let sql = format!("{} ORDER BY {order} LIMIT 1 OFFSET {}", scan.select(&values, Some(&after)), self.step - 1);
         let Some(row) = connection.run(&sql)?.rows.pop() else { return Ok(after) };
-        let literals = self.parts.iter().zip(row).map(|(part, value)| match (&part.around, value.unwrap_or_default()) {
-            (Some((before, after)), value) => format!("{before}{value}{after}"),
-            (None, value) => quote_text(scan.engine, &value),
-        });
+        let literals =
+            self.parts.iter().zip(row).map(|(part, value)| match (&part.around, value.unwrap_or_default()) {
+                (Some((before, after)), value) => format!("{before}{value}{after}"),
+                (None, value) => quote_text(scan.engine, &value),
+            });
         let bound: Vec<String> = literals.collect();
         let condition = format!("{after} AND {}", self.compare(&bound, "<", "<="));
         self.last = Some(bound);
@@ -203,9 +225,11 @@ impl Walk {
 
     /// Spelt out, because MySQL uses no index for a comparison of rows.
     fn compare(&self, bound: &[String], leading: &str, last: &str) -> String {
-        self.parts.iter().zip(bound).rev().fold(String::new(), |rest, (KeyPart { column, .. }, value)| match rest.as_str() {
-            "" => format!("{column} {last} {value}"),
-            rest => format!("({column} {leading} {value} OR {column} = {value} AND {rest})"),
+        self.parts.iter().zip(bound).rev().fold(String::new(), |rest, (KeyPart { column, .. }, value)| {
+            match rest.as_str() {
+                "" => format!("{column} {last} {value}"),
+                rest => format!("({column} {leading} {value} OR {column} = {value} AND {rest})"),
+            }
         })
     }
 }

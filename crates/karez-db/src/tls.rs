@@ -13,7 +13,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 pub fn client_config(tls: &Tls) -> Result<ClientConfig> {
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let mut roots = RootCertStore::empty();
     if tls.mode >= TlsMode::VerifyCa {
         roots.add_parsable_certificates(match &tls.root_certificate {
@@ -27,7 +27,9 @@ pub fn client_config(tls: &Tls) -> Result<ClientConfig> {
     match (&tls.client_certificate, &tls.client_key) {
         (Some(certificate), Some(key)) => {
             let key = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?;
-            builder.with_client_auth_cert(certificates(certificate)?, key).map_err(|error| unreadable(certificate, error))
+            builder
+                .with_client_auth_cert(certificates(certificate)?, key)
+                .map_err(|error| unreadable(certificate, error))
         }
         (None, None) => Ok(builder.with_no_client_auth()),
         _ => Err(Error::invalid("the URL has only one of sslcert and sslkey").with_fix("give both")),

@@ -66,8 +66,9 @@ fn parse_long(digits: &[u8], scale: u8) -> Option<i128> {
     if whole.len() + fraction.len() == 0 || dropped.iter().any(|&byte| byte != b'0') {
         return None;
     }
-    let value = whole.iter().chain(kept).try_fold(0i128, |value, &byte| {
-        value.checked_mul(10)?.checked_add(char::from(byte).to_digit(10)?.into())
-    })?;
+    let value = whole
+        .iter()
+        .chain(kept)
+        .try_fold(0i128, |value, &byte| value.checked_mul(10)?.checked_add(char::from(byte).to_digit(10)?.into()))?;
     value.checked_mul(*POWERS_OF_TEN.get(usize::from(scale) - kept.len())?)
 }

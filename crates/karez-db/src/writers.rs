@@ -54,7 +54,8 @@ fn postgres_writers(connection: &mut (dyn Connection + '_)) -> Result<Option<Row
         )?
         .rows;
     // Asked second, so that a transaction that is being prepared shows in one list or the other.
-    let prepared = "SELECT 'prepared transaction ' || gid, NULL FROM pg_prepared_xacts WHERE database = current_database()";
+    let prepared =
+        "SELECT 'prepared transaction ' || gid, NULL FROM pg_prepared_xacts WHERE database = current_database()";
     rows.extend(connection.run(prepared)?.rows);
     Ok(Some(rows))
 }

@@ -23,12 +23,23 @@ pub struct Checkpoint {
 impl Checkpoint {
     pub fn new(url: &DatabaseUrl, transfer: &Transfer) -> Self {
         let source = match (url.engine, &url.schema) {
-            (Engine::Sqlite, _) => format!("sqlite:{}", std::fs::canonicalize(&url.database).unwrap_or_default().display()),
+            (Engine::Sqlite, _) => {
+                format!("sqlite:{}", std::fs::canonicalize(&url.database).unwrap_or_default().display())
+            }
             (engine, None) => format!("{engine}://{}:{}/{}", url.host, url.port, url.database),
-            (engine, Some(schema)) => format!("{engine}://{}:{}/{}?currentSchema={schema}", url.host, url.port, url.database),
+            (engine, Some(schema)) => {
+                format!("{engine}://{}:{}/{}?currentSchema={schema}", url.host, url.port, url.database)
+            }
         };
         let selection = Selection { split_by: None, ..transfer.selection.clone() };
-        Self { format: FORMAT, source, selection, partition_by: transfer.partition_by.clone(), is_mixed: false, cursor: None }
+        Self {
+            format: FORMAT,
+            source,
+            selection,
+            partition_by: transfer.partition_by.clone(),
+            is_mixed: false,
+            cursor: None,
+        }
     }
 
     pub fn of(table: Option<&Table>, partition: &PartitionSpec) -> Result<Option<Self>> {
@@ -42,8 +53,12 @@ impl Checkpoint {
 
     /// Whether there is nothing to remember: the table is a plain copy of a whole source table.
     pub fn is_plain(&self) -> bool {
-        let is_whole = matches!(self.selection.relation, Relation::Table(_)) && self.selection == Selection::new(self.selection.relation.clone());
-        is_whole && !self.is_mixed && self.cursor.is_none() && self.partition_by.iter().all(|level| level.expression.is_none())
+        let is_whole = matches!(self.selection.relation, Relation::Table(_))
+            && self.selection == Selection::new(self.selection.relation.clone());
+        is_whole
+            && !self.is_mixed
+            && self.cursor.is_none()
+            && self.partition_by.iter().all(|level| level.expression.is_none())
     }
 
     /// The first way in which `next` reads other rows than this did.
@@ -51,9 +66,14 @@ impl Checkpoint {
         let parts = |of: &Self| {
             let (Relation::Table(relation) | Relation::Query(relation)) = &of.selection.relation;
             let text = |sql: &str| sql.split_whitespace().collect::<Vec<_>>().join(" ");
-            [("source", of.source.clone()), ("table or query", text(relation)), ("filter", text(of.selection.filter.as_deref().unwrap_or_default()))]
+            [
+                ("source", of.source.clone()),
+                ("table or query", text(relation)),
+                ("filter", text(of.selection.filter.as_deref().unwrap_or_default())),
+            ]
         };
-        let ((what, before), (_, after)) = parts(self).into_iter().zip(parts(next)).find(|(before, after)| before != after)?;
+        let ((what, before), (_, after)) =
+            parts(self).into_iter().zip(parts(next)).find(|(before, after)| before != after)?;
         Some(format!("the {what} was {before:?} and is now {after:?}"))
     }
 }

@@ -32,11 +32,17 @@ pub struct Hashed {
 }
 
 impl Comparison {
-    pub fn new(source: &TableSchema, table: &TableSchema, key: &[String], fold: Option<Arc<dyn KeyFold>>) -> Result<Self> {
-        let common = |field: &Arc<Field>| match table.position(field.name()).map(|position| table.columns.field(position)) {
-            Some(stored) => Field::new(stored.name(), wider(field.data_type(), stored.data_type()).clone(), true),
-            None => Field::clone(field),
-        };
+    pub fn new(
+        source: &TableSchema,
+        table: &TableSchema,
+        key: &[String],
+        fold: Option<Arc<dyn KeyFold>>,
+    ) -> Result<Self> {
+        let common =
+            |field: &Arc<Field>| match table.position(field.name()).map(|position| table.columns.field(position)) {
+                Some(stored) => Field::new(stored.name(), wider(field.data_type(), stored.data_type()).clone(), true),
+                None => Field::clone(field),
+            };
         let key = key.iter().map(|name| source.require(name)).collect::<Result<_>>()?;
         Ok(Self { columns: source.columns.fields().iter().map(common).collect(), key, fold })
     }
@@ -44,7 +50,11 @@ impl Comparison {
     fn arrays(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let schema = TableSchema::new(batch.schema().fields().clone());
         let array = |field: &Field| match schema.position(field.name()) {
-            Some(position) => cast_with_options(batch.column(position), field.data_type(), &CastOptions { safe: false, ..Default::default() }),
+            Some(position) => cast_with_options(
+                batch.column(position),
+                field.data_type(),
+                &CastOptions { safe: false, ..Default::default() },
+            ),
             None => Ok(new_null_array(field.data_type(), batch.num_rows())),
         };
         Ok(self.columns.iter().map(array).collect::<Result<_, _>>()?)
@@ -57,13 +67,18 @@ impl Comparison {
             Some(fold) => fold.fold(part, &arrays[position]),
             None => Ok(Arc::clone(&arrays[position])),
         });
-        let keys = if self.key.is_empty() { rows.clone() } else { hash_rows(batch.num_rows(), &key.collect::<Result<Vec<_>>>()?)? };
+        let keys = if self.key.is_empty() {
+            rows.clone()
+        } else {
+            hash_rows(batch.num_rows(), &key.collect::<Result<Vec<_>>>()?)?
+        };
         Ok(Hashed { keys, rows })
     }
 
     pub fn key_columns(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let arrays = self.arrays(batch)?;
-        let named = self.key.iter().map(|&position| (self.columns[position].name(), Arc::clone(&arrays[position]), true));
+        let named =
+            self.key.iter().map(|&position| (self.columns[position].name(), Arc::clone(&arrays[position]), true));
         Ok(RecordBatch::try_from_iter_with_nullable(named)?)
     }
 
@@ -73,7 +88,11 @@ impl Comparison {
         let shown = if self.key.is_empty() { (0..arrays.len()).collect() } else { self.key.clone() };
         let name = |row: usize| {
             let part = |&position: &usize| {
-                let value = if arrays[position].is_null(row) { "NULL".into() } else { array_value_to_string(&arrays[position], row)? };
+                let value = if arrays[position].is_null(row) {
+                    "NULL".into()
+                } else {
+                    array_value_to_string(&arrays[position], row)?
+                };
                 Ok(format!("{}={}", self.columns[position].name(), value.escape_debug()))
             };
             Ok(shown.iter().map(part).collect::<Result<Vec<_>>>()?.join(", ").chars().take(MAX_NAME_CHARS).collect())
@@ -88,7 +107,11 @@ fn wider<'a>(source: &'a DataType, table: &'a DataType) -> &'a DataType {
         DataType::Decimal128(precision, scale) => (16, *scale, *precision),
         _ => (of.primitive_width().unwrap_or_default(), 0, 0),
     };
-    if source.primitive_width().is_some() && table.primitive_width().is_some() && size(source) > size(table) { source } else { table }
+    if source.primitive_width().is_some() && table.primitive_width().is_some() && size(source) > size(table) {
+        source
+    } else {
+        table
+    }
 }
 
 pub fn keep_rows(batch: &RecordBatch, keep: Vec<bool>) -> Result<RecordBatch> {

@@ -37,8 +37,12 @@ impl Gaps {
 
     pub fn finish(self) -> Result<Vec<Gap>> {
         if self.is_overfull {
-            return Err(Error::invalid(format!("the cursor's ids have over {MAX_GAPS} gaps that a late commit could still fill"))
-                .with_fix("merge on a key with --key, or let karez see open writers: read the primary, with PROCESS on MySQL"));
+            return Err(Error::invalid(format!(
+                "the cursor's ids have over {MAX_GAPS} gaps that a late commit could still fill"
+            ))
+            .with_fix(
+                "merge on a key with --key, or let karez see open writers: read the primary, with PROCESS on MySQL",
+            ));
         }
         Ok(self.ranges)
     }
@@ -57,7 +61,9 @@ fn cover(ranges: &[Gap], most: usize) -> Vec<Gap> {
     starts.extend([0, ranges.len()]);
     starts.sort_unstable();
     let groups = starts.windows(2).map(|pair| &ranges[pair[0]..pair[1]]);
-    groups.filter_map(|group| Some(Gap(group.first()?.0, group.last()?.1, group.iter().map(|gap| gap.2).max()?))).collect()
+    groups
+        .filter_map(|group| Some(Gap(group.first()?.0, group.last()?.1, group.iter().map(|gap| gap.2).max()?)))
+        .collect()
 }
 
 pub fn contains(ranges: &[Gap], id: i128) -> bool {
@@ -82,8 +88,8 @@ impl Sieve {
         if let Some(gap) = self.left.last_mut().filter(|gap| gap.0 <= id) {
             self.missing.push(Gap(gap.0, id - 1, gap.2));
             if is_late {
- self.found.push(Gap(id, id, 0));
-}
+                self.found.push(Gap(id, id, 0));
+            }
             gap.0 = id + 1;
         }
     }

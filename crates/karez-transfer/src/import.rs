@@ -7,8 +7,8 @@ use std::time::Instant;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field};
 use karez_core::{
-    COMMENT_KEY, Context, CursorStart, Engine, Error, KeyFold, Mode, Relation, Reshape, Result, SOURCE_TYPE_KEY, TableSchema,
-    Transfer, type_name,
+    COMMENT_KEY, Context, CursorStart, Engine, Error, KeyFold, Mode, Relation, Reshape, Result, SOURCE_TYPE_KEY,
+    TableSchema, Transfer, type_name,
 };
 use karez_db::{Collations, Connection, Scan, TableFacts};
 use karez_warehouse::{Keys, LoadRequest, Staged, Table, Writer};
@@ -36,10 +36,17 @@ impl Run {
         let names: Vec<String> = transfers.iter().filter_map(name).collect();
         let names: Vec<&str> = names.iter().map(String::as_str).collect();
         // If this fails, each table meets the cause itself and reports it.
-        let mut facts = self.with_connection(|connection| connection.table_facts(&names)).unwrap_or_default().into_iter();
-        let jobs: Vec<_> = transfers.iter().map(|transfer| (transfer, name(transfer).and_then(|_| facts.next()?), OnceLock::new())).collect();
+        let mut facts =
+            self.with_connection(|connection| connection.table_facts(&names)).unwrap_or_default().into_iter();
+        let jobs: Vec<_> = transfers
+            .iter()
+            .map(|transfer| (transfer, name(transfer).and_then(|_| facts.next()?), OnceLock::new()))
+            .collect();
         let (small, large): (Vec<_>, Vec<_>) = jobs.iter().partition(|(_, facts, _)| {
-            jobs.len() > 1 && facts.as_ref().is_some_and(|facts: &TableFacts| facts.is_transactional && facts.bytes < PARALLEL_BYTES)
+            jobs.len() > 1
+                && facts
+                    .as_ref()
+                    .is_some_and(|facts: &TableFacts| facts.is_transactional && facts.bytes < PARALLEL_BYTES)
         });
         let run = |(transfer, facts, outcome): &(&Transfer, Option<TableFacts>, OnceLock<Result<Report>>)| {
             outcome.get_or_init(|| self.import_knowing(transfer, facts.clone()));
@@ -64,22 +71,28 @@ impl Run {
     }
 
     pub(crate) fn attempt(&self, transfer: &Transfer, facts: Option<TableFacts>) -> Result<Report> {
-        let scan = self.pool.with(|connection| Scan::plan(connection, &transfer.selection, &transfer.partition_by, facts))?;
+        let scan =
+            self.pool.with(|connection| Scan::plan(connection, &transfer.selection, &transfer.partition_by, facts))?;
         let (request, shape) = self.request(transfer, &scan)?;
         let (mode, has_key) = (request.mode, !request.schema.key.is_empty());
         // The load begins before the snapshot opens, so that an older snapshot can never replace a newer one.
         let load = self.warehouse.begin(request)?;
         let saved = Checkpoint::of(load.base(), &transfer.partition)?;
-        let adds = matches!(mode, Mode::Append | Mode::Merge | Mode::ReplacePartitions) && holds_rows(load.base(), transfer)?;
+        let adds =
+            matches!(mode, Mode::Append | Mode::Merge | Mode::ReplacePartitions) && holds_rows(load.base(), transfer)?;
         let mut checkpoint = Checkpoint::new(&self.source.url, transfer);
 
         let mut lead = self.pool.take()?;
-        let mut increment = self.increment(&mut *lead, transfer, &scan, (mode, has_key, adds), (saved.as_ref(), &checkpoint))?;
+        let mut increment =
+            self.increment(&mut *lead, transfer, &scan, (mode, has_key, adds), (saved.as_ref(), &checkpoint))?;
         let likely = increment.as_ref().map(|increment| increment.likely(&scan));
         let rereads = OnceLock::new();
         let mut in_snapshot = |connection: &mut dyn Connection, scan: &mut Scan| {
             let found = increment.as_mut().map_or(Ok(None), |increment| increment.in_snapshot(connection, scan))?;
-            Ok(_ = found.map(|found| rereads.set(found)))
+            if let Some(found) = found {
+                rereads.get_or_init(|| found);
+            }
+            Ok(())
         };
         let reshape = transfer.reshape.as_deref().map(|reshape| (reshape, &shape));
         let stage = || Stage { writer: load.writer(), rereads: rereads.get(), reshape };
@@ -92,7 +105,8 @@ impl Run {
             checkpoint = saved.clone().unwrap_or(checkpoint);
             checkpoint.is_mixed |= !is_same;
         }
-        let is_news = saved.as_ref().map_or(!checkpoint.is_plain(), |saved| *saved != checkpoint || mode != Mode::Merge);
+        let is_news =
+            saved.as_ref().map_or(!checkpoint.is_plain(), |saved| *saved != checkpoint || mode != Mode::Merge);
         let connections = reading.outputs.len();
         self.cancel.check()?;
         Ok(Report {
@@ -100,7 +114,10 @@ impl Run {
             target: transfer.target.to_string(),
             partition: transfer.partition.clone(),
             mode,
-            committed: load.commit(reading.outputs, (is_news || cursor.is_some()).then(|| serde_json::to_value(&checkpoint)).transpose()?)?,
+            committed: load.commit(
+                reading.outputs,
+                (is_news || cursor.is_some()).then(|| serde_json::to_value(&checkpoint)).transpose()?,
+            )?,
             seconds: 0.0,
             connections,
             snapshot: reading.snapshot,
@@ -125,32 +142,46 @@ impl Run {
         let was_appended = saved.and_then(|saved| saved.cursor.as_ref()).is_some_and(|state| state.seen.is_some());
         let saved = saved.filter(|_| goes_on).and_then(|saved| Some((saved, saved.cursor.clone()?)));
         match &saved {
-            Some((saved, state)) if let Some(difference) = saved.difference(checkpoint) => return Err(changed(difference, state)),
+            Some((saved, state)) if let Some(difference) = saved.difference(checkpoint) => {
+                return Err(changed(difference, state));
+            }
             None if adds && mode == Mode::Append && cursor.start == CursorStart::Checkpoint => {
-                return Err(Error::invalid(format!("{} holds rows but no checkpoint, so they would be doubled", transfer.target))
-                    .with_fix("reload it once with --mode replace, or say where to go on with --cursor-from"));
+                return Err(Error::invalid(format!(
+                    "{} holds rows but no checkpoint, so they would be doubled",
+                    transfer.target
+                ))
+                .with_fix("reload it once with --mode replace, or say where to go on with --cursor-from"));
             }
             _ => {}
         }
         let appends = mode == Mode::Append || !has_key || (mode == Mode::Replace && was_appended);
-        let increment = Increment::begin(connection, scan, cursor, saved.map(|(_, state)| state), appends, &self.cancel)?;
+        let increment =
+            Increment::begin(connection, scan, cursor, saved.map(|(_, state)| state), appends, &self.cancel)?;
         if appends && transfer.mode.is_none() && increment.marks_changes(scan) {
-            return Err(Error::invalid(format!("{} marks changes, and without a key a changed row would be stored twice", cursor.column))
-                .with_fix("name a key with --key, or pass --mode append to keep every version of a row"));
+            return Err(Error::invalid(format!(
+                "{} marks changes, and without a key a changed row would be stored twice",
+                cursor.column
+            ))
+            .with_fix("name a key with --key, or pass --mode append to keep every version of a row"));
         }
         Ok(Some(increment))
     }
 
     /// Also returns the schema of the batches that are written.
     pub(crate) fn request(&self, transfer: &Transfer, scan: &Scan) -> Result<(LoadRequest, TableSchema)> {
-        let shape = transfer.reshape.as_ref().map_or_else(|| Ok(scan.schema.clone()), |reshape| reshape.schema(&scan.schema))?;
+        let shape = transfer
+            .reshape
+            .as_ref()
+            .map_or_else(|| Ok(scan.schema.clone()), |reshape| reshape.schema(&scan.schema))?;
         let mut fields = shape.columns.fields().to_vec();
         let dynamic = fields.split_off(fields.len() - transfer.partition_by.len());
         let stored = fields.len();
         for column in transfer.partition.columns() {
             if shape.position(column).is_some() {
                 return Err(Error::invalid(format!("the partition column {column} is also a column of the source"))
-                    .with_fix(format!("route rows by it with --partition-by {column}, or leave it out with --exclude-columns")));
+                    .with_fix(format!(
+                        "route rows by it with --partition-by {column}, or leave it out with --exclude-columns"
+                    )));
             }
             fields.push(Field::new(column, DataType::Utf8, true).into());
         }
@@ -158,14 +189,23 @@ impl Run {
         let named = if transfer.key.is_empty() { &scan.schema.key } else { &transfer.key };
         let positions = named.iter().map(|name| scan.schema.require(name).or_else(|_| shape.require(name)));
         let positions = positions.collect::<Result<Vec<_>>>().at(|| "--key")?;
-        let names = |of: &TableSchema| positions.iter().map(|&position| of.columns.field(position).name().clone()).collect::<Vec<_>>();
+        let names = |of: &TableSchema| {
+            positions.iter().map(|&position| of.columns.field(position).name().clone()).collect::<Vec<_>>()
+        };
         let partition_by = fields[stored..].iter().map(|field| field.name().clone()).collect();
-        let schema = TableSchema { partition_by, key: names(&shape), comment: shape.comment.clone(), ..TableSchema::new(fields) };
+        let schema = TableSchema {
+            partition_by,
+            key: names(&shape),
+            comment: shape.comment.clone(),
+            ..TableSchema::new(fields)
+        };
 
         let mode = match (transfer.mode, &transfer.cursor) {
             (Some(Mode::ReplacePartitions), Some(_)) => {
-                return Err(Error::invalid("--mode replace-partitions with --cursor would drop the rows that did not change")
-                    .with_fix("leave --mode out, to merge"));
+                return Err(Error::invalid(
+                    "--mode replace-partitions with --cursor would drop the rows that did not change",
+                )
+                .with_fix("leave --mode out, to merge"));
             }
             (Some(mode), _) => mode,
             (None, Some(_)) if schema.key.is_empty() => Mode::Append,
@@ -175,7 +215,8 @@ impl Run {
         };
         let source_key = names(&scan.schema);
         // SQLite lets a primary key be NULL in many rows.
-        let is_distinct = source_key == scan.schema.key && !source_key.is_empty() && self.source.url.engine != Engine::Sqlite;
+        let is_distinct =
+            source_key == scan.schema.key && !source_key.is_empty() && self.source.url.engine != Engine::Sqlite;
         let pool = Arc::clone(&self.pool);
         let folds = Collations::of_key(scan, &source_key, Box::new(move |sql| pool.ask(sql)));
         let mut request = LoadRequest::new(transfer.target.clone(), schema, mode);
@@ -192,7 +233,8 @@ impl Run {
 
     /// What [`Run::import`] would do. It reads no rows and writes nothing.
     pub fn plan(&self, transfer: &Transfer) -> Result<Plan> {
-        let scan = self.with_connection(|connection| Scan::plan(connection, &transfer.selection, &transfer.partition_by, None));
+        let scan = self
+            .with_connection(|connection| Scan::plan(connection, &transfer.selection, &transfer.partition_by, None));
         scan.and_then(|scan| self.plan_scan(transfer, scan)).at(|| &transfer.selection.relation)
     }
 
@@ -200,22 +242,32 @@ impl Run {
         let (request, _) = self.request(transfer, &scan)?;
         let (mode, schema) = (request.mode, request.schema.clone());
         let table = self.warehouse.table(&transfer.target)?;
-        let schema_changes = if table.is_some() { self.warehouse.begin(request)?.changes().to_vec() } else { Vec::new() };
+        let schema_changes =
+            if table.is_some() { self.warehouse.begin(request)?.changes().to_vec() } else { Vec::new() };
         let saved = Checkpoint::of(table.as_ref(), &transfer.partition)?;
         let facts = (mode, !schema.key.is_empty(), holds_rows(table.as_ref(), transfer)?);
         let column = |field: &Arc<Field>| PlannedColumn {
             name: field.name().clone(),
-            source_type: field.metadata().get(SOURCE_TYPE_KEY).and_then(|full| full.split_once(':')).unwrap_or_default().1.to_owned(),
+            source_type: field
+                .metadata()
+                .get(SOURCE_TYPE_KEY)
+                .and_then(|full| full.split_once(':'))
+                .unwrap_or_default()
+                .1
+                .to_owned(),
             target_type: type_name(field.data_type()),
             comment: field.metadata().get(COMMENT_KEY).cloned(),
         };
         self.with_connection(|connection| {
             let checkpoint = Checkpoint::new(&self.source.url, transfer);
-            if let Some(increment) = self.increment(connection, transfer, &scan, facts, (saved.as_ref(), &checkpoint))? {
+            if let Some(increment) =
+                self.increment(connection, transfer, &scan, facts, (saved.as_ref(), &checkpoint))?
+            {
                 scan = increment.likely(&scan);
             }
             let (estimated_rows, splits) = self.divide(connection, &scan)?;
-            let conditions = std::iter::from_fn(|| splits.next(connection, &scan).transpose()).collect::<Result<Vec<_>>>()?;
+            let conditions =
+                std::iter::from_fn(|| splits.next(connection, &scan).transpose()).collect::<Result<Vec<_>>>()?;
             Ok(Plan {
                 source: transfer.selection.relation.to_string(),
                 product: connection.product().to_owned(),

@@ -61,16 +61,20 @@ impl Increment {
     ) -> Result<Self> {
         let mut column = CursorColumn::new(scan, &cursor.column)?;
         let now = Clock::read(connection, 0)?.now;
-        if let (Some(CursorKind::Epoch { .. }), CursorKind::Id) = (saved.as_ref().map(|saved| saved.kind), column.kind) {
+        if let (Some(CursorKind::Epoch { .. }), CursorKind::Id) = (saved.as_ref().map(|saved| saved.kind), column.kind)
+        {
             column.kind = saved.as_ref().map_or(column.kind, |saved| saved.kind);
         }
         let newest = column.newest(connection, scan, (column.kind != CursorKind::Id).then_some(now))?;
         let is_unsettled = column.kind == CursorKind::Id && saved.as_ref().is_none_or(|saved| saved.mark.is_none());
-        let unit = newest.filter(|_| is_unsettled && scan.schema.key != [column.name.clone()]).and_then(|id| epoch_unit(&column.name, id, now));
+        let unit = newest
+            .filter(|_| is_unsettled && scan.schema.key != [column.name.clone()])
+            .and_then(|id| epoch_unit(&column.name, id, now));
         column.kind = unit.map_or(column.kind, |micros_per_unit| CursorKind::Epoch { micros_per_unit });
         let newest = newest.map(|value| value * i128::from(unit.unwrap_or(1)));
         if column.kind == CursorKind::Id && cursor.lookback.is_some() {
-            return Err(Error::invalid(format!("--lookback is for times, and {} holds ids", column.name)).with_fix("leave it out"));
+            return Err(Error::invalid(format!("--lookback is for times, and {} holds ids", column.name))
+                .with_fix("leave it out"));
         }
 
         let told = match (&cursor.start, &saved) {
@@ -80,14 +84,20 @@ impl Increment {
         };
         let old = match saved {
             Some(saved) if saved.column != column.name || (saved.kind != column.kind && saved.mark.is_some()) => {
-                return Err(changed(format!("the cursor was {} and is now {}, or has another type", saved.column, column.name), &saved));
+                return Err(changed(
+                    format!("the cursor was {} and is now {}, or has another type", saved.column, column.name),
+                    &saved,
+                ));
             }
-            Some(saved) if appends && saved.seen.is_none() => return Err(changed("the table was merged, and would now be appended to".into(), &saved)),
+            Some(saved) if appends && saved.seen.is_none() => {
+                return Err(changed("the table was merged, and would now be appended to".into(), &saved));
+            }
             Some(saved) => saved,
             None => CursorState::new(&column, told.map(|text| column.parse(connection, text)).transpose()?),
         };
         let new = CursorState { kind: column.kind, ..old.clone() };
-        let mut increment = Self { column, appends, is_told_where: told.is_some(), old, new, settled_id: None, notes: Vec::new() };
+        let mut increment =
+            Self { column, appends, is_told_where: told.is_some(), old, new, settled_id: None, notes: Vec::new() };
         if increment.column.kind == CursorKind::Id {
             increment.settle_ids(connection, newest, cancel)?;
         } else {
@@ -99,7 +109,9 @@ impl Increment {
     /// Spares a large load the search for gaps in all but its last ids, if the open writers end soon.
     fn settle_ids(&mut self, connection: &mut dyn Connection, newest: Option<i128>, cancel: &Cancel) -> Result<()> {
         if newest < self.old.mark {
-            self.notes.push("the source's largest id is below the mark; if the ids began again, reload with --mode replace".into());
+            self.notes.push(
+                "the source's largest id is below the mark; if the ids began again, reload with --mode replace".into(),
+            );
         }
         let floor = newest.map(|id| id - MAX_GAPS as i128 / 2).filter(|&floor| floor > self.old.mark.unwrap_or(0));
         if floor.is_some() && outlasting(connection, |_| true, cancel)?.is_some_and(|left| left.is_empty()) {
@@ -133,7 +145,9 @@ impl Increment {
         if let Some((name, _)) = oldest.filter(|(_, began)| began.is_none_or(|began| now - began > lookback_seconds)) {
             self.notes.push(format!("{name} is still open, and holds the mark back"));
         }
-        let (Some(newest), Some(began)) = (newest, oldest.map_or(Some(now), |(_, began)| *began)) else { return Ok(()) };
+        let (Some(newest), Some(began)) = (newest, oldest.map_or(Some(now), |(_, began)| *began)) else {
+            return Ok(());
+        };
 
         let mut back = lookback_seconds + (now - began);
         let Clock { offsets, .. } = Clock::read(connection, back)?;
@@ -184,7 +198,8 @@ impl Increment {
         }
         let stored: TableSchema = scan.schema.clone();
         let position = self.column.include_in(scan);
-        let rereads = Rereads::new(self.column.clone(), position, &stored, &self.old.seen.clone().unwrap_or_default(), window)?;
+        let rereads =
+            Rereads::new(self.column.clone(), position, &stored, &self.old.seen.clone().unwrap_or_default(), window)?;
         rereads.check_columns().map(|()| Some(rereads))
     }
 
@@ -226,7 +241,13 @@ impl Increment {
             self.notes.push(format!("left out {} whose {} is NULL", counted(skipped, "row"), self.column.name));
         }
         let from = self.old.mark.map(|mark| self.column.spell(mark));
-        let report = CursorReport { column: self.column.name, from, mark: self.new.at.clone(), gaps: self.new.gaps.len(), notes: self.notes };
+        let report = CursorReport {
+            column: self.column.name,
+            from,
+            mark: self.new.at.clone(),
+            gaps: self.new.gaps.len(),
+            notes: self.notes,
+        };
         (self.new, report)
     }
 
@@ -255,21 +276,31 @@ impl CursorState {
 }
 
 pub fn changed(what: String, saved: &CursorState) -> Error {
-    let go_on = saved.at.as_ref().map(|at| format!(", or go on from the saved mark with --cursor-from '{at}'")).unwrap_or_default();
-    Error::invalid(format!("the checkpoint belongs to another import: {what}")).with_fix(format!("reload the table with --mode replace{go_on}"))
+    let go_on = saved
+        .at
+        .as_ref()
+        .map(|at| format!(", or go on from the saved mark with --cursor-from '{at}'"))
+        .unwrap_or_default();
+    Error::invalid(format!("the checkpoint belongs to another import: {what}"))
+        .with_fix(format!("reload the table with --mode replace{go_on}"))
 }
 
 /// The microseconds in one unit, if an integer column holds Unix times: its newest value is of this month, or it is
 /// named like a time and of this century.
 fn epoch_unit(name: &str, newest: i128, now: i64) -> Option<i64> {
-    let is_named_so = ["time", "date", "stamp", "_at", "_ts", "modif", "creat"].iter().any(|word| name.to_lowercase().contains(word));
+    let is_named_so =
+        ["time", "date", "stamp", "_at", "_ts", "modif", "creat"].iter().any(|word| name.to_lowercase().contains(word));
     let earliest = if is_named_so { 946_684_800 } else { now - 31 * 24 * HOUR };
     let plausible = i128::from(earliest)..i128::from(now + 48 * HOUR);
     [1_000_000, 1000, 1].into_iter().find(|&unit| plausible.contains(&(newest.saturating_mul(unit.into()) / SECOND)))
 }
 
 /// The writers that are open now, less those that end during a short wait for the ones that `matter`.
-fn outlasting(connection: &mut dyn Connection, matter: impl Fn(&OpenWriter) -> bool, cancel: &Cancel) -> Result<Option<Vec<OpenWriter>>> {
+fn outlasting(
+    connection: &mut dyn Connection,
+    matter: impl Fn(&OpenWriter) -> bool,
+    cancel: &Cancel,
+) -> Result<Option<Vec<OpenWriter>>> {
     let Some(mut writers) = open_writers(connection)? else { return Ok(None) };
     let deadline = Instant::now() + WAIT_FOR_WRITERS;
     while writers.iter().any(&matter) && Instant::now() < deadline {

@@ -44,7 +44,14 @@ impl Pool {
         let wanted = source.parallel.unwrap_or_else(|| cores().min(MAX_DEFAULT_READERS));
         let limit = source.max_connections.unwrap_or(wanted + 1).max(1);
         let readers = wanted.min(limit - 1).max(1);
-        let pool = Arc::new(Self { url: source.url.clone(), cancel, readers, limit, state: Mutex::default(), freed: Condvar::new() });
+        let pool = Arc::new(Self {
+            url: source.url.clone(),
+            cancel,
+            readers,
+            limit,
+            state: Mutex::default(),
+            freed: Condvar::new(),
+        });
         let watched = Arc::downgrade(&pool);
         std::thread::spawn(move || {
             while let Some(()) = watched.upgrade().map(|pool| pool.interrupt_if_cancelled()) {

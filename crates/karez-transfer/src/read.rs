@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use karez_core::{Cancel, Error, Result};
-use karez_db::{BatchSink, Connection, Interrupt, NulledValues, Scan, SnapshotMethod, Splits, is_blocking_writers, open_snapshot};
+use karez_db::{
+    BatchSink, Connection, Interrupt, NulledValues, Scan, SnapshotMethod, Splits, is_blocking_writers, open_snapshot,
+};
 
 use crate::Run;
 use crate::pool::{Lease, lock};
@@ -55,14 +57,16 @@ impl Run {
     /// The source's estimate of the rows, and how to divide them.
     pub(crate) fn divide(&self, connection: &mut dyn Connection, scan: &Scan) -> Result<(u64, Splits)> {
         let rows = scan.estimate_rows(connection)?;
-        let is_large = rows >= PARALLEL_ROWS || (scan.facts.bytes >= PARALLEL_BYTES && rows >= 1000) || self.source.parallel.is_some();
+        let is_large = rows >= PARALLEL_ROWS
+            || (scan.facts.bytes >= PARALLEL_BYTES && rows >= 1000)
+            || self.source.parallel.is_some();
         Ok((rows, if is_large { Splits::plan(connection, scan, self.pool.readers, rows)? } else { Splits::whole() }))
     }
 
     /// `likely` is the scan as `in_snapshot` will probably leave it, for planning.
-    pub(crate) fn read<C: Consumer>(
-        &self,
-        mut lead: Lease<'_>,
+    pub(crate) fn read<'a, C: Consumer>(
+        &'a self,
+        mut lead: Lease<'a>,
         (scan, likely): (&Scan, &Scan),
         in_snapshot: InSnapshot<'_>,
         consumer: &(dyn Fn() -> C + Sync),
@@ -92,7 +96,7 @@ impl Run {
     }
 }
 
-impl Shared<'_> {
+impl<'a> Shared<'a> {
     /// The first failure is the cause; it ends the other readers' queries.
     fn fail(&self, error: &Error) {
         if self.failure.set(error.clone()).is_ok() {
@@ -114,7 +118,8 @@ impl Shared<'_> {
             let Ok(is_blocking) = is_blocking_writers(&mut *watcher, scan, &reading()) else { continue };
             watcher.give_back();
             if is_blocking && !reading().is_empty() {
-                let error = Error::conflict("a schema change or table lock is waiting for the copy, and writers for it");
+                let error =
+                    Error::conflict("a schema change or table lock is waiting for the copy, and writers for it");
                 self.fail(&error.with_fix("run it again when the change is over"));
             }
         }
@@ -122,7 +127,7 @@ impl Shared<'_> {
 
     fn read<C: Consumer>(
         &self,
-        mut readers: Vec<Lease<'_>>,
+        mut readers: Vec<Lease<'a>>,
         mut scan: Scan,
         mut splits: Splits,
         in_snapshot: InSnapshot<'_>,
@@ -136,22 +141,47 @@ impl Shared<'_> {
         in_snapshot(&mut *readers[0], &mut scan)?;
         let (scan, splits) = (&scan, &splits);
         let outputs = thread::scope(|scope| {
-            let spawn = |reader| scope.spawn(move || self.read_and_consume(reader, scan, splits, consumer()).inspect_err(|error| self.fail(error)));
+            let spawn = |reader| {
+                scope.spawn(move || {
+                    self.read_and_consume(reader, scan, splits, consumer()).inspect_err(|error| self.fail(error))
+                })
+            };
             match <[Lease<'_>; 1]>::try_from(readers) {
-                Ok([only]) => Ok(vec![self.read_beside_consumer(only, scan, splits, consumer()).inspect_err(|error| self.fail(error))?]),
-                Err(readers) => readers.into_iter().map(spawn).collect::<Vec<_>>().into_iter().map(join).collect::<Result<_>>(),
+                Ok([only]) => Ok(vec![
+                    self.read_beside_consumer(only, scan, splits, consumer()).inspect_err(|error| self.fail(error))?,
+                ]),
+                Err(readers) => {
+                    readers.into_iter().map(spawn).collect::<Vec<_>>().into_iter().map(join).collect::<Result<_>>()
+                }
             }
         })?;
-        Ok(Reading { outputs, nulled: std::mem::take(&mut lock(&self.nulled)), snapshot, splits: splits.method.clone() })
+        Ok(Reading {
+            outputs,
+            nulled: std::mem::take(&mut lock(&self.nulled)),
+            snapshot,
+            splits: splits.method.clone(),
+        })
     }
 
-    fn read_and_consume<C: Consumer>(&self, reader: Lease<'_>, scan: &Scan, splits: &Splits, mut consumer: C) -> Result<C::Output> {
+    fn read_and_consume<C: Consumer>(
+        &self,
+        reader: Lease<'_>,
+        scan: &Scan,
+        splits: &Splits,
+        mut consumer: C,
+    ) -> Result<C::Output> {
         self.read_splits(reader, scan, splits, &mut |batch| consumer.consume(batch))?;
         consumer.finish()
     }
 
     /// With one connection, a second thread encodes while the first decodes. The rows keep their order.
-    fn read_beside_consumer<C: Consumer>(&self, reader: Lease<'_>, scan: &Scan, splits: &Splits, mut consumer: C) -> Result<C::Output> {
+    fn read_beside_consumer<C: Consumer>(
+        &self,
+        reader: Lease<'_>,
+        scan: &Scan,
+        splits: &Splits,
+        mut consumer: C,
+    ) -> Result<C::Output> {
         thread::scope(|scope| {
             let (sender, batches) = mpsc::sync_channel(QUEUED_BATCHES);
             let consuming = scope.spawn(move || {

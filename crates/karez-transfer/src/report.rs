@@ -98,6 +98,10 @@ impl fmt::Display for Report {
             write!(f, "\n  {column}: {} that no typed column can hold became NULL", counted(count, "value"))?;
         }
         let notes = self.cursor.iter().flat_map(|cursor| &cursor.notes);
-        self.schema_changes.iter().chain(notes).chain(&self.committed.warnings).try_for_each(|line| write!(f, "\n  {line}"))
+        self.schema_changes
+            .iter()
+            .chain(notes)
+            .chain(&self.committed.warnings)
+            .try_for_each(|line| write!(f, "\n  {line}"))
     }
 }

@@ -54,14 +54,30 @@ pub struct Rereads {
 
 impl Rereads {
     /// `schema` has the stored columns; the cursor lies at `position`, which may be beyond them.
-    pub fn new(cursor: CursorColumn, position: usize, schema: &TableSchema, seen: &SeenRows, window: Window) -> Result<Self> {
+    pub fn new(
+        cursor: CursorColumn,
+        position: usize,
+        schema: &TableSchema,
+        seen: &SeenRows,
+        window: Window,
+    ) -> Result<Self> {
         let mut old = HashMap::new();
         for &hash in BASE64_STANDARD.decode(&seen.hashes).map_err(Error::storage)?.as_chunks().0 {
             *old.entry(u64::from_le_bytes(hash)).or_default() += 1;
         }
-        let columns = schema.columns.fields().iter().map(|field| (field.name().clone(), field.data_type().clone())).collect();
+        let columns =
+            schema.columns.fields().iter().map(|field| (field.name().clone(), field.data_type().clone())).collect();
         let (old, old_columns) = (Mutex::new(old), seen.columns.clone());
-        Ok(Self { cursor, position, columns, window, old_columns, old, new: Mutex::default(), skipped_nulls: AtomicU64::new(0) })
+        Ok(Self {
+            cursor,
+            position,
+            columns,
+            window,
+            old_columns,
+            old,
+            new: Mutex::default(),
+            skipped_nulls: AtomicU64::new(0),
+        })
     }
 
     pub fn keep_new(&self, batch: &RecordBatch) -> Result<RecordBatch> {
@@ -106,7 +122,8 @@ impl Rereads {
     /// A column that is gone would make every remembered row look new.
     pub fn check_columns(&self) -> Result<()> {
         match self.old_columns.iter().find(|(old, _)| self.columns.iter().all(|(name, _)| name != old)) {
-            Some((gone, _)) => Err(Error::invalid(format!("the column {gone} is no longer read")).with_fix("reload the table with --mode replace")),
+            Some((gone, _)) => Err(Error::invalid(format!("the column {gone} is no longer read"))
+                .with_fix("reload the table with --mode replace")),
             None => Ok(()),
         }
     }

@@ -14,8 +14,12 @@ pub fn hash_rows<'a>(rows: usize, columns: impl IntoIterator<Item = &'a ArrayRef
 
 fn add_column(hashes: &mut [u64], column: &dyn Array) -> Result<()> {
     match (column.data_type(), column.data_type().primitive_width()) {
-        (DataType::Utf8, _) => add_values(hashes, column, column.as_string::<i32>().iter().map(|text| text.unwrap_or_default().as_bytes())),
-        (DataType::Binary, _) => add_values(hashes, column, column.as_binary::<i32>().iter().map(Option::unwrap_or_default)),
+        (DataType::Utf8, _) => {
+            add_values(hashes, column, column.as_string::<i32>().iter().map(|text| text.unwrap_or_default().as_bytes()))
+        }
+        (DataType::Binary, _) => {
+            add_values(hashes, column, column.as_binary::<i32>().iter().map(Option::unwrap_or_default))
+        }
         (DataType::Boolean, _) => add_column(hashes, &cast(column, &DataType::Int8)?)?,
         (_, Some(1)) => add_fixed::<1>(hashes, column),
         (_, Some(2)) => add_fixed::<2>(hashes, column),

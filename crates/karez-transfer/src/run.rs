@@ -72,7 +72,8 @@ impl Run {
         let known = self.with_connection(|connection| connection.tables_in(schema))?;
         let quoted = |name: &str| if name.contains('.') { format!("\"{name}\"") } else { name.to_owned() };
         let prefix = schema.map(|schema| format!("{}.", quoted(schema))).unwrap_or_default();
-        let found: Vec<String> = known.iter().filter(|name| glob.matches(name)).map(|name| format!("{prefix}{}", quoted(name))).collect();
+        let found: Vec<String> =
+            known.iter().filter(|name| glob.matches(name)).map(|name| format!("{prefix}{}", quoted(name))).collect();
         if found.is_empty() {
             return Err(Error::not_found(format!("none of the source's {} tables matches {pattern:?}", known.len()))
                 .with_fix("use * for any text and ? for one character, and check the database in the URL"));
@@ -92,7 +93,11 @@ impl Run {
     }
 
     /// Repeats `attempt`, which counts from 1, after a lost connection or a lost race.
-    pub(crate) fn retrying<T>(&self, what: &dyn std::fmt::Display, mut attempt: impl FnMut(u32) -> Result<T>) -> Result<T> {
+    pub(crate) fn retrying<T>(
+        &self,
+        what: &dyn std::fmt::Display,
+        mut attempt: impl FnMut(u32) -> Result<T>,
+    ) -> Result<T> {
         let mut pauses = RETRY_PAUSES.into_iter();
         let mut number = 0;
         loop {

@@ -87,10 +87,15 @@ impl Run {
         let mut table = self.warehouse.require(&asked.target)?;
         let saved = Checkpoint::of(Some(&table), &asked.partition)?;
         let mut transfer = self.as_imported(asked, &table, saved.as_ref(), repair)?;
-        let scan = self.pool.with(|connection| Scan::plan(connection, &transfer.selection, &transfer.partition_by, None));
-        let scan = scan.map_err(|error| match &table.schema().partition_by[asked.partition.0.len().min(table.schema().partition_by.len())..] {
-            [first, ..] if error.message.contains(&format!("{first:?}")) => error.with_fix(format!("name the partition with --partition {first}=VALUE")),
-            _ => error,
+        let scan =
+            self.pool.with(|connection| Scan::plan(connection, &transfer.selection, &transfer.partition_by, None));
+        let scan = scan.map_err(|error| {
+            match &table.schema().partition_by[asked.partition.0.len().min(table.schema().partition_by.len())..] {
+                [first, ..] if error.message.contains(&format!("{first:?}")) => {
+                    error.with_fix(format!("name the partition with --partition {first}=VALUE"))
+                }
+                _ => error,
+            }
         })?;
         let (request, _) = self.request(&transfer, &scan)?;
         let comparison = Comparison::new(&scan.schema, table.schema(), &request.schema.key, request.key_fold.clone())?;
@@ -102,7 +107,10 @@ impl Run {
 
         let (ours, theirs) = std::thread::scope(|scope| {
             let ours = scope.spawn(|| self.read_table(&table, &transfer, &|| Sums::new(&comparison)));
-            let theirs = self.pool.take().and_then(|lead| self.read(lead, (&scan, &scan), &mut |_, _| Ok(()), &|| Sums::new(&comparison)));
+            let theirs = self
+                .pool
+                .take()
+                .and_then(|lead| self.read(lead, (&scan, &scan), &mut |_, _| Ok(()), &|| Sums::new(&comparison)));
             Ok::<_, Error>((Sums::total(&comparison, join(ours)?), Sums::total(&comparison, theirs?.outputs)))
         })?;
         let (buckets, counts_are_whole) = ours.differing(&theirs);
@@ -126,7 +134,8 @@ impl Run {
             Some((load, writer)) => Some(load.commit(vec![writer.finish()?], None)?),
             None if repair => {
                 transfer.mode = Some(Mode::Replace);
-                transfer.cursor = cursor.map(|saved| Cursor { column: saved.column, lookback: None, start: CursorStart::Checkpoint });
+                transfer.cursor =
+                    cursor.map(|saved| Cursor { column: saved.column, lookback: None, start: CursorStart::Checkpoint });
                 Some(self.attempt(&transfer, None)?.committed)
             }
             None => None,
@@ -145,7 +154,12 @@ impl Run {
         let shared = Mutex::new((examination, verdict));
         let chosen = |batch: &RecordBatch| {
             let Hashed { keys, rows } = comparison.hash(batch)?;
-            Ok::<_, Error>(keys.into_iter().zip(rows).map(|(key, row)| buckets[bucket(key)].then_some((key, row))).collect::<Vec<_>>())
+            Ok::<_, Error>(
+                keys.into_iter()
+                    .zip(rows)
+                    .map(|(key, row)| buckets[bucket(key)].then_some((key, row)))
+                    .collect::<Vec<_>>(),
+            )
         };
         let remember = |batch: RecordBatch| {
             let hashes = chosen(&batch)?;
@@ -161,8 +175,12 @@ impl Run {
             let (state, _) = &mut *lock(&shared);
             hashes.iter_mut().for_each(|hash| _ = hash.take_if(|(_, row)| state.take_stored(*row)));
             let unmatched = keep_rows(&batch, hashes.iter().map(Option::is_some).collect())?;
-            let mut names = if state.unmatched.len() < MAX_NAMED { comparison.names(&unmatched)? } else { Vec::new() }.into_iter();
-            hashes.into_iter().flatten().for_each(|(key, _)| state.unmatched.entry(key).or_insert((0, names.next())).0 += 1);
+            let mut names =
+                if state.unmatched.len() < MAX_NAMED { comparison.names(&unmatched)? } else { Vec::new() }.into_iter();
+            hashes
+                .into_iter()
+                .flatten()
+                .for_each(|(key, _)| state.unmatched.entry(key).or_insert((0, names.next())).0 += 1);
             state.repair.as_mut().map_or(Ok(()), |writer| writer.write(unmatched))
         };
         let find_leftovers = |batch: RecordBatch| {
@@ -171,12 +189,17 @@ impl Run {
             hashes.iter_mut().for_each(|hash| _ = hash.take_if(|(_, row)| !state.take_stored(*row)));
             let leftovers = keep_rows(&batch, hashes.iter().map(Option::is_some).collect())?;
             let is_extra = hashes.into_iter().flatten().zip(comparison.names(&leftovers)?).map(|((key, _), name)| {
-                let is_extra = state.unmatched.get_mut(&key).filter(|rows| rows.0 > 0).map(|rows| rows.0 -= 1).is_none();
+                let is_extra =
+                    state.unmatched.get_mut(&key).filter(|rows| rows.0 > 0).map(|rows| rows.0 -= 1).is_none();
                 if is_extra { &mut verdict.extra } else { &mut verdict.differing }.add(Some(name));
                 is_extra
             });
             let extra = keep_rows(&leftovers, is_extra.collect())?;
-            state.repair.as_mut().filter(|_| extra.num_rows() > 0).map_or(Ok(()), |writer| writer.delete(comparison.key_columns(&extra)?))
+            state
+                .repair
+                .as_mut()
+                .filter(|_| extra.num_rows() > 0)
+                .map_or(Ok(()), |writer| writer.delete(comparison.key_columns(&extra)?))
         };
         self.read_table(table, transfer, &|| Visitor(&remember))?;
         self.read(self.pool.take()?, (scan, scan), &mut |_, _| Ok(()), &|| Visitor(&match_source))?;
@@ -190,26 +213,47 @@ impl Run {
             rows.keys.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
         }
         // The source may have changed back between the passes.
-        verdict.equal = verdict.counts_are_whole && verdict.missing.count + verdict.extra.count + verdict.differing.count == 0;
+        verdict.equal =
+            verdict.counts_are_whole && verdict.missing.count + verdict.extra.count + verdict.differing.count == 0;
         Ok(state.repair.take().filter(|_| !state.has_repeated_key))
     }
 
-    fn read_table<C: Consumer>(&self, table: &Table, transfer: &Transfer, consumer: &(dyn Fn() -> C + Sync)) -> Result<Vec<C::Output>> {
+    fn read_table<C: Consumer>(
+        &self,
+        table: &Table,
+        transfer: &Transfer,
+        consumer: &(dyn Fn() -> C + Sync),
+    ) -> Result<Vec<C::Output>> {
         let (files, next) = (table.files(&transfer.partition)?, AtomicUsize::new(0));
         let work = || {
             let mut consumer = consumer();
             while let Some(file) = files.get(next.fetch_add(1, Relaxed)) {
-                table.read(file, None)?.try_for_each(|batch| self.cancel.check().and_then(|()| consumer.consume(batch?)))?;
+                table
+                    .read(file, None)?
+                    .try_for_each(|batch| self.cancel.check().and_then(|()| consumer.consume(batch?)))?;
             }
             consumer.finish()
         };
-        std::thread::scope(|scope| (0..cores().min(files.len())).map(|_| scope.spawn(work)).collect::<Vec<_>>().into_iter().map(join).collect())
+        std::thread::scope(|scope| {
+            (0..cores().min(files.len())).map(|_| scope.spawn(work)).collect::<Vec<_>>().into_iter().map(join).collect()
+        })
     }
 
-    fn as_imported(&self, asked: &Transfer, table: &Table, saved: Option<&Checkpoint>, repair: bool) -> Result<Transfer> {
+    fn as_imported(
+        &self,
+        asked: &Transfer,
+        table: &Table,
+        saved: Option<&Checkpoint>,
+        repair: bool,
+    ) -> Result<Transfer> {
         let mut transfer = Transfer { mode: Some(Mode::Merge), ..asked.clone() };
         let own = &mut transfer.selection;
-        if let Some(Checkpoint { selection: Selection { filter, columns, exclude_columns, unfit_values, .. }, partition_by, .. }) = saved {
+        if let Some(Checkpoint {
+            selection: Selection { filter, columns, exclude_columns, unfit_values, .. },
+            partition_by,
+            ..
+        }) = saved
+        {
             own.filter = own.filter.take().or_else(|| filter.clone());
             if own.columns.is_empty() && own.exclude_columns.is_empty() {
                 (own.columns, own.exclude_columns) = (columns.clone(), exclude_columns.clone());
@@ -229,16 +273,23 @@ impl Run {
         // A repair deletes what the source lacks, so it must look at the source as the import did.
         let now = Checkpoint::new(&self.source.url, &transfer);
         let doubt = match saved {
-            Some(saved) if saved.is_mixed => Some("imports with different filters or queries have filled the table".to_owned()),
-            Some(saved) if saved.selection.columns != now.selection.columns || saved.selection.exclude_columns != now.selection.exclude_columns => {
+            Some(saved) if saved.is_mixed => {
+                Some("imports with different filters or queries have filled the table".to_owned())
+            }
+            Some(saved)
+                if saved.selection.columns != now.selection.columns
+                    || saved.selection.exclude_columns != now.selection.exclude_columns =>
+            {
                 Some("the import chose other columns".to_owned())
             }
             Some(saved) => saved.difference(&now),
-            None => (!now.is_plain()).then(|| "the table was imported whole, without this filter, query or choice of columns".to_owned()),
+            None => (!now.is_plain())
+                .then(|| "the table was imported whole, without this filter, query or choice of columns".to_owned()),
         };
         match doubt.filter(|_| repair) {
-            Some(doubt) => Err(Error::invalid(format!("can't repair {}: {doubt}", asked.target))
-                .with_fix("name only the source, the table and the target, or reload it with karez import --mode replace")),
+            Some(doubt) => Err(Error::invalid(format!("can't repair {}: {doubt}", asked.target)).with_fix(
+                "name only the source, the table and the target, or reload it with karez import --mode replace",
+            )),
             None => Ok(transfer),
         }
     }
@@ -248,9 +299,18 @@ impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { source, target, seconds, .. } = self;
         if self.equal {
-            return write!(f, "{target} equals {source}: {} compared in {seconds:.2} s", counted(self.source_rows, "row"));
+            return write!(
+                f,
+                "{target} equals {source}: {} compared in {seconds:.2} s",
+                counted(self.source_rows, "row")
+            );
         }
-        write!(f, "{target} ({}) differs from {source} ({})", counted(self.target_rows, "row"), counted(self.source_rows, "row"))?;
+        write!(
+            f,
+            "{target} ({}) differs from {source} ({})",
+            counted(self.target_rows, "row"),
+            counted(self.source_rows, "row")
+        )?;
         let at_least = if self.counts_are_whole { "" } else { "at least " };
         for (what, rows) in [("missing", &self.missing), ("extra", &self.extra), ("differing", &self.differing)] {
             if rows.count > 0 {

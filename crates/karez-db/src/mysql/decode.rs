@@ -22,7 +22,8 @@ fn is_unsigned(column: &Column) -> bool {
 
 pub fn result_column(column: &Column) -> ResultColumn {
     let unsigned = is_unsigned(column);
-    let integer = |name: &str, narrow, wide| if unsigned { (format!("{name} unsigned"), wide) } else { (name.into(), narrow) };
+    let integer =
+        |name: &str, narrow, wide| if unsigned { (format!("{name} unsigned"), wide) } else { (name.into(), narrow) };
     let mut read_as = ("", "");
     let (declared, data_type) = match column.column_type() {
         MYSQL_TYPE_TINY if column.column_length() == 1 => integer("tinyint(1)", DataType::Int8, DataType::Int16),
@@ -78,13 +79,21 @@ pub enum Decoder {
     Copy4,
     Copy8,
     Bytes,
-    Decimal { scale: u8 },
+    Decimal {
+        scale: u8,
+    },
     Date,
     DateTime,
-    Time { digits: u8 },
+    Time {
+        digits: u8,
+    },
     EpochDecimal,
     /// Any integer that changes its width.
-    Integer { bytes: u8, signed: bool, to: Whole },
+    Integer {
+        bytes: u8,
+        signed: bool,
+        to: Whole,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -147,7 +156,12 @@ impl Decoder {
 }
 
 #[inline]
-pub fn decode_row(row: &[u8], decoders: &[Decoder], columns: &mut [ColumnBuilder], zero_dates: ZeroDates) -> Option<()> {
+pub fn decode_row(
+    row: &[u8],
+    decoders: &[Decoder],
+    columns: &mut [ColumnBuilder],
+    zero_dates: ZeroDates,
+) -> Option<()> {
     let mut fields = Fields(row.get(1..)?);
     let nulls = fields.bytes((decoders.len() + 9) / 8)?;
     let has_nulls = nulls.iter().any(|&byte| byte != 0);
@@ -182,8 +196,11 @@ pub fn decode_row(row: &[u8], decoders: &[Decoder], columns: &mut [ColumnBuilder
                 let mut wide = [0; 8];
                 wide[8 - usize::from(bytes)..].copy_from_slice(fields.bytes(bytes.into())?);
                 let shift = 64 - 8 * bytes;
-                let value: i128 =
-                    if signed { (i64::from_le_bytes(wide) >> shift).into() } else { (u64::from_le_bytes(wide) >> shift).into() };
+                let value: i128 = if signed {
+                    (i64::from_le_bytes(wide) >> shift).into()
+                } else {
+                    (u64::from_le_bytes(wide) >> shift).into()
+                };
                 push_whole(column, value, to, zero_dates).unwrap_or_else(|| column.push_unfit(value));
             }
         }

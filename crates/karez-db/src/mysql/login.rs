@@ -116,8 +116,11 @@ pub fn log_in(url: &DatabaseUrl) -> Result<Wire> {
                 Some(response)
             }
             [MORE_DATA, b'-', ..] if !url.public_key_retrieval => {
-                return Err(Error::new(ErrorKind::Denied, "the login needs the server's public key, which the URL forbids")
-                    .with_fix("use TLS, or set allowPublicKeyRetrieval=true"));
+                return Err(Error::new(
+                    ErrorKind::Denied,
+                    "the login needs the server's public key, which the URL forbids",
+                )
+                .with_fix("use TLS, or set allowPublicKeyRetrieval=true"));
             }
             [MORE_DATA, challenge @ ..] | challenge => {
                 procedure.run(&credentials, challenge).map_err(|_| malformed())?.data().map(<[u8]>::to_vec)

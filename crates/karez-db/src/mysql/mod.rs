@@ -36,8 +36,11 @@ impl Mysql {
         let sql = "SELECT CONNECTION_ID() AS id, VERSION() AS version, CONCAT_WS(':', @@hostname, @@port) AS server";
         let answer = wire.query(sql, None)?;
         let version = answer.field("version").unwrap_or_default();
-        let (name, time_limit) =
-            if version.contains("MariaDB") { ("MariaDB", "max_statement_time") } else { ("MySQL", "max_execution_time") };
+        let (name, time_limit) = if version.contains("MariaDB") {
+            ("MariaDB", "max_statement_time")
+        } else {
+            ("MySQL", "max_execution_time")
+        };
         let own = url.session_variables.as_ref().map(|own| format!(", {own}")).unwrap_or_default();
         wire.query(&format!("{SESSION}, {time_limit} = 0{own}"), None)?;
         wire.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ", None)?;
@@ -58,7 +61,8 @@ impl Mysql {
         };
         let mut rows = |list: &str, view: &str, rest: &str| -> Result<Vec<Vec<String>>> {
             let scope = format!("TABLE_SCHEMA = {} AND TABLE_NAME {names}", schema_name(schema));
-            let answer = self.run(&format!("SELECT TABLE_NAME, {list} FROM information_schema.{view} WHERE {scope} {rest}"))?;
+            let answer =
+                self.run(&format!("SELECT TABLE_NAME, {list} FROM information_schema.{view} WHERE {scope} {rest}"))?;
             Ok(answer.rows.into_iter().map(|row| row.into_iter().map(Option::unwrap_or_default).collect()).collect())
         };
         let said = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
@@ -144,7 +148,8 @@ impl Connection for Mysql {
     fn read(&mut self, scan: &Scan, condition: Option<&str>, sink: BatchSink<'_>) -> Result<NulledValues> {
         let sent = self.wire.execute(&scan.sql(condition))?;
         let pairs = sent.iter().zip(scan.schema.columns.fields());
-        let decoders = pairs.map(|(column, field)| Decoder::new(column, field.data_type())).collect::<Result<Vec<_>>>()?;
+        let decoders =
+            pairs.map(|(column, field)| Decoder::new(column, field.data_type())).collect::<Result<Vec<_>>>()?;
         let mut batch = BatchBuilder::new(scan, sink);
         loop {
             let row = self.wire.packet()?;
@@ -161,7 +166,8 @@ impl Connection for Mysql {
     }
 
     fn interrupt(&self) -> Interrupt {
-        let (close, url, id, server) = (self.wire.socket.closer(), self.url.clone(), self.session_id, self.server.clone());
+        let (close, url, id, server) =
+            (self.wire.socket.closer(), self.url.clone(), self.session_id, self.server.clone());
         Arc::new(move || {
             close();
             // A server that is sorting or waiting doesn't notice a closed socket.

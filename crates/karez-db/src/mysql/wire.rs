@@ -213,7 +213,7 @@ fn read_ok(fields: &mut Fields<'_>, answer: &mut Answer) -> Option<u16> {
 #[inline(always)]
 fn length(fields: &mut Fields<'_>) -> Option<usize> {
     match fields.byte()? {
-        short @ ..0xFB => Some(short.into()),
+        short @ ..=0xFA => Some(short.into()),
         0xFC => fields.array().map(|bytes| u16::from_le_bytes(bytes).into()),
         0xFD => fields.array().map(|[low, middle, high]| u32::from_le_bytes([low, middle, high, 0]) as usize),
         _ => u64::from_le_bytes(fields.array()?).try_into().ok(),

@@ -34,7 +34,9 @@ pub fn result_column(attribute: &Attribute) -> ResultColumn {
         1114 => plain("timestamp without time zone", wall_clock_type()),
         1184 => plain("timestamp with time zone", instant_type()),
         1700 => match numeric_bounds(attribute.modifier) {
-            Some((precision, scale)) => plain(&format!("numeric({precision},{scale})"), DataType::Decimal128(precision, scale)),
+            Some((precision, scale)) => {
+                plain(&format!("numeric({precision},{scale})"), DataType::Decimal128(precision, scale))
+            }
             None => as_text("numeric"),
         },
         2950 => as_text("uuid"),
@@ -48,7 +50,8 @@ pub fn result_column(attribute: &Attribute) -> ResultColumn {
 fn numeric_bounds(modifier: i32) -> Option<(u8, i8)> {
     let packed = modifier.checked_sub(4).filter(|&packed| packed >= 0)?;
     let (precision, scale) = (packed >> 16, ((packed & 0x7FF) ^ 0x400) - 0x400);
-    let precision = u8::try_from((precision - scale.min(0)).max(scale)).ok().filter(|&digits| digits <= MAX_PRECISION)?;
+    let precision =
+        u8::try_from((precision - scale.min(0)).max(scale)).ok().filter(|&digits| digits <= MAX_PRECISION)?;
     Some((precision, scale.max(0).try_into().ok()?))
 }
 
@@ -136,10 +139,16 @@ fn numeric(bytes: &[u8], scale: i8) -> Option<i128> {
             let whole = if leading.len() < 4 {
                 i128::from(leading.iter().fold(0, |sum, pair| sum * 10_000 + digit(pair)) * kept + last)
             } else {
-                let leading = leading.iter().try_fold(0i128, |sum, pair| sum.checked_mul(10_000)?.checked_add(digit(pair).into()));
+                let leading = leading
+                    .iter()
+                    .try_fold(0i128, |sum, pair| sum.checked_mul(10_000)?.checked_add(digit(pair).into()));
                 leading?.checked_mul(kept.into())?.checked_add(last.into())?
             };
-            if exponent <= 0 { whole } else { whole.checked_mul(*POWERS_OF_TEN.get(usize::try_from(exponent).ok()?)?)? }
+            if exponent <= 0 {
+                whole
+            } else {
+                whole.checked_mul(*POWERS_OF_TEN.get(usize::try_from(exponent).ok()?)?)?
+            }
         }
     };
     match sign {

@@ -37,7 +37,8 @@ impl Postgres {
     pub fn connect(url: &DatabaseUrl) -> Result<Self> {
         let mut wire = Wire::log_in(url, &[])?;
         let path = url.schema.iter().map(|path| format!("; SELECT set_config('search_path', {}, false)", text(path)));
-        let own = url.session_variables.iter().flat_map(|list| list.split(',')).map(|setting| format!("; SET {setting}"));
+        let own =
+            url.session_variables.iter().flat_map(|list| list.split(',')).map(|setting| format!("; SET {setting}"));
         wire.query(&format!("{SESSION}{}", path.chain(own).collect::<String>()), None)?;
         let product = format!("PostgreSQL {}", wire.version.split(' ').next().unwrap_or_default());
         Ok(Self { wire, url: url.clone(), product })
@@ -115,7 +116,9 @@ impl Connection for Postgres {
         );
         for row in self.run(&sql)?.rows {
             let [position, name, declared, comment, key_position] = row.try_into().map_err(|_| malformed())?;
-            let Some(Some(facts)) = number(&position).and_then(|position: usize| found.get_mut(position)) else { continue };
+            let Some(Some(facts)) = number(&position).and_then(|position: usize| found.get_mut(position)) else {
+                continue;
+            };
             let (name, declared) = name.zip(declared).ok_or_else(malformed)?;
             facts.key.extend(key_position.map(|_| name.clone()));
             facts.columns.insert(name, ColumnFacts { declared, comment, ..ColumnFacts::default() });
@@ -132,7 +135,8 @@ impl Connection for Postgres {
     fn read(&mut self, scan: &Scan, condition: Option<&str>, sink: BatchSink<'_>) -> Result<NulledValues> {
         let sent = self.wire.execute(&scan.sql(condition))?;
         let pairs = sent.iter().zip(scan.schema.columns.fields());
-        let decoders = pairs.map(|(column, field)| Decoder::new(column, field.data_type())).collect::<Result<Vec<_>>>()?;
+        let decoders =
+            pairs.map(|(column, field)| Decoder::new(column, field.data_type())).collect::<Result<Vec<_>>>()?;
         let mut batch = BatchBuilder::new(scan, sink);
         loop {
             match self.wire.message()? {
@@ -157,7 +161,7 @@ impl Connection for Postgres {
             close();
             // A server that is sorting or waiting doesn't notice a closed socket.
             let _ = Wire::open(&url).and_then(|mut wire| {
-                wire.send(|out| Ok(frontend::cancel_request(process, secret, out)))?;
+                wire.say(|out| frontend::cancel_request(process, secret, out))?;
                 wire.socket.take(1).map(drop)
             });
         })

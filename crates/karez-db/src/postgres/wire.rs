@@ -50,7 +50,7 @@ impl Wire {
         let (socket, outgoing) = (Socket::open(url)?, BytesMut::new());
         let mut wire = Self { socket, version: String::new(), cancel_key: (0, 0), outgoing, is_behind: false };
         if url.tls.mode > TlsMode::Disabled {
-            wire.send(|out| Ok(frontend::ssl_request(out)))?;
+            wire.say(frontend::ssl_request)?;
             match &wire.socket.take_array()? {
                 b"S" => wire.socket.start_tls(url)?,
                 b"N" if url.tls.mode >= TlsMode::Required => return Err(tls::not_offered()),
@@ -65,7 +65,8 @@ impl Wire {
     pub fn log_in(url: &DatabaseUrl, parameters: &[(&str, &str)]) -> Result<Self> {
         let mut wire = Self::open(url)?;
         let user = url.user.as_deref().unwrap_or("postgres");
-        let own = [("user", user), ("database", &url.database), ("application_name", "karez"), ("client_encoding", "UTF8")];
+        let own =
+            [("user", user), ("database", &url.database), ("application_name", "karez"), ("client_encoding", "UTF8")];
         wire.send(|out| frontend::startup_message(own.iter().chain(parameters).copied(), out))?;
         let mut scram = None;
         loop {
@@ -91,7 +92,13 @@ impl Wire {
         Ok(wire)
     }
 
-    fn authenticate(&mut self, url: &DatabaseUrl, user: &str, request: &[u8], scram: &mut Option<ScramSha256>) -> Result<()> {
+    fn authenticate(
+        &mut self,
+        url: &DatabaseUrl,
+        user: &str,
+        request: &[u8],
+        scram: &mut Option<ScramSha256>,
+    ) -> Result<()> {
         let denied = |why: &dyn std::fmt::Display| Error::new(ErrorKind::Denied, why);
         let password = || match &url.password {
             Some(password) => Ok(password.expose().as_bytes()),
@@ -127,6 +134,14 @@ impl Wire {
         self.outgoing.clear();
         write(&mut self.outgoing).map_err(Error::invalid)?;
         self.socket.send(&self.outgoing)
+    }
+
+    /// Sends a message that holds no text, and so can always be written.
+    pub fn say(&mut self, write: impl FnOnce(&mut BytesMut)) -> Result<()> {
+        self.send(|out| {
+            write(out);
+            Ok(())
+        })
     }
 
     /// The next message's tag and body, unless it reports an error.
@@ -167,10 +182,10 @@ impl Wire {
                 }
                 (COPY_IN, _) => {
                     outcome = blocks.take().map_or_else(|| Err(no_copy()), |next| self.send_blocks(next));
-                    self.send(|out| match outcome {
-                        Ok(()) => Ok(frontend::copy_done(out)),
-                        Err(_) => frontend::copy_fail("karez stopped the load", out),
-                    })?;
+                    match outcome {
+                        Ok(()) => self.say(frontend::copy_done)?,
+                        Err(_) => self.send(|out| frontend::copy_fail("karez stopped the load", out))?,
+                    }
                 }
                 (COPY_OUT, _) => outcome = Err(no_copy()),
                 (READY, _) => return outcome.map(|()| answer),
@@ -181,7 +196,7 @@ impl Wire {
 
     fn send_blocks(&mut self, next: Blocks<'_>) -> Result<()> {
         while let Some(block) = next()? {
-            self.send(|out| Ok(frontend::CopyData::new(&block[..])?.write(out)))?;
+            self.send(|out| frontend::CopyData::new(&block[..]).map(|data| data.write(out)))?;
         }
         Ok(())
     }
@@ -190,7 +205,8 @@ impl Wire {
         self.send(|out| {
             frontend::parse("", sql, [], out)?;
             frontend::describe(b'S', "", out)?;
-            Ok(frontend::sync(out))
+            frontend::sync(out);
+            Ok(())
         })?;
         let mut found = Vec::new();
         loop {
@@ -206,10 +222,12 @@ impl Wire {
     pub fn execute(&mut self, sql: &str) -> Result<Vec<Attribute>> {
         self.send(|out| {
             frontend::parse("", sql, [], out)?;
-            frontend::bind("", "", [], [(); 0], |(), _| Ok(IsNull::Yes), [1], out).map_err(|_| io::ErrorKind::InvalidInput)?;
+            frontend::bind("", "", [], [(); 0], |(), _| Ok(IsNull::Yes), [1], out)
+                .map_err(|_| io::ErrorKind::InvalidInput)?;
             frontend::describe(b'P', "", out)?;
             frontend::execute("", 0, out)?;
-            Ok(frontend::sync(out))
+            frontend::sync(out);
+            Ok(())
         })?;
         loop {
             match self.message()? {
@@ -224,7 +242,7 @@ impl Wire {
 impl Drop for Wire {
     fn drop(&mut self) {
         self.is_behind = false;
-        let _ = self.send(|out| Ok(frontend::terminate(out)));
+        let _ = self.say(frontend::terminate);
     }
 }
 
@@ -265,16 +283,24 @@ fn server_error(body: &[u8]) -> Error {
         "28000" => (ErrorKind::Denied, Some("check the user, the URL's sslmode and the server's pg_hba.conf")),
         "42501" if text.contains("row-level security") => (
             ErrorKind::Denied,
-            Some("use a role with BYPASSRLS, or add sessionVariables=row_security=on to the URL to take only the visible rows"),
+            Some(
+                "use a role with BYPASSRLS, or add sessionVariables=row_security=on to the URL to take only the visible rows",
+            ),
         ),
         "42501" => (ErrorKind::Denied, Some("grant this user the right, or use another")),
         "3D000" => (ErrorKind::NotFound, Some("check the database's name in the URL")),
-        "42703" | "42P01" => (ErrorKind::NotFound, Some("check the name's spelling; one with capitals needs double quotes")),
+        "42703" | "42P01" => {
+            (ErrorKind::NotFound, Some("check the name's spelling; one with capitals needs double quotes"))
+        }
         "42601" => (ErrorKind::Invalid, Some("write the condition or query in the source's own SQL")),
         "53300" => (ErrorKind::Connection, Some("lower --max-connections, or raise the server's limit")),
         "57P01" | "57P02" | "57P03" | "08006" => (ErrorKind::Connection, None),
         "40001" | "40P01" | "55P03" => (ErrorKind::Conflict, None),
         _ => (ErrorKind::Database, None),
     };
-    Error { kind, message: format!("{text} (PostgreSQL error {code})"), fix: fix.map(str::to_owned).or_else(|| part(b'H')) }
+    Error {
+        kind,
+        message: format!("{text} (PostgreSQL error {code})"),
+        fix: fix.map(str::to_owned).or_else(|| part(b'H')),
+    }
 }

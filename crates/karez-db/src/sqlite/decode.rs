@@ -18,7 +18,8 @@ pub fn declared_type(declared: &str) -> Option<DataType> {
         () if has(&["real", "floa", "doub"]) => Some(DataType::Float64),
         () if has(&["bool"]) => Some(DataType::Boolean),
         () if has(&["dec", "numeric"]) => {
-            let mut numbers = declared.split_once('(')?.1.split([',', ')']).map(|number| number.trim().parse::<u8>().ok());
+            let mut numbers =
+                declared.split_once('(')?.1.split([',', ')']).map(|number| number.trim().parse::<u8>().ok());
             let (precision, scale) = (numbers.next()??, numbers.next().flatten().unwrap_or(0));
             ((1..=MAX_PRECISION).contains(&precision) && scale <= precision)
                 .then(|| DataType::Decimal128(precision, scale.cast_signed()))
@@ -42,7 +43,9 @@ pub fn found_type(declared: &str, kinds: &str) -> DataType {
     let only = |allowed: &[&str]| kinds.split_terminator(',').all(|kind| allowed.contains(&kind));
     match () {
         () if declared == "date" && only(&["day"]) => DataType::Date32,
-        () if (declared.starts_with("date") || declared.starts_with("timestamp")) && only(&["day", "moment"]) => wall_clock_type(),
+        () if (declared.starts_with("date") || declared.starts_with("timestamp")) && only(&["day", "moment"]) => {
+            wall_clock_type()
+        }
         () if kinds == "integer" => DataType::Int64,
         () if !kinds.is_empty() && only(&["integer", "real"]) => DataType::Float64,
         () if kinds.contains("blob") => DataType::Binary,
@@ -70,13 +73,17 @@ fn push_exactly(column: &mut ColumnBuilder, data_type: &DataType, value: ValueRe
         (ValueRef::Real(number), DataType::Float64) => column.push(number),
         (ValueRef::Text(bytes) | ValueRef::Blob(bytes), DataType::Utf8 | DataType::Binary) => column.push_bytes(bytes),
         (_, DataType::Utf8 | DataType::Binary) => column.push_bytes(spell(value)?.as_bytes()),
-        (ValueRef::Integer(number), DataType::Float64) if (number as f64) as i128 == number.into() => column.push(number as f64),
+        (ValueRef::Integer(number), DataType::Float64) if (number as f64) as i128 == number.into() => {
+            column.push(number as f64)
+        }
         (ValueRef::Integer(bit @ (0 | 1)), DataType::Boolean) => column.push(u8::from(bit == 1)),
         (_, DataType::Decimal128(_, scale)) => {
             let text = spell(value)?;
             column.push_decimal(parse_decimal(text.as_bytes(), scale.unsigned_abs()), || text);
         }
-        (ValueRef::Text(text), DataType::Date32) if text.len() == 10 => column.push(day(str::from_utf8(text).ok()?.parse().ok()?)?),
+        (ValueRef::Text(text), DataType::Date32) if text.len() == 10 => {
+            column.push(day(str::from_utf8(text).ok()?.parse().ok()?)?)
+        }
         (ValueRef::Text(text), DataType::Timestamp(..)) => {
             let moment: DateTime = str::from_utf8(text).ok()?.parse().ok()?;
             let clock = moment.time().duration_since(jiff::civil::Time::midnight());

@@ -33,7 +33,8 @@ impl Sqlite {
 
     fn facts(&mut self, name: &str) -> Result<Option<TableFacts>> {
         let table = text(split_table_name(name).1);
-        let kind = self.value(&format!("SELECT type FROM sqlite_master WHERE type IN ('table', 'view') AND name = {table}"))?;
+        let kind =
+            self.value(&format!("SELECT type FROM sqlite_master WHERE type IN ('table', 'view') AND name = {table}"))?;
         let key = self.list(&format!("SELECT name FROM pragma_table_info({table}) WHERE pk > 0 ORDER BY pk"))?;
         let sql = format!(
             "SELECT c.name, t.type, c.coll FROM pragma_index_list({table}) i, pragma_index_xinfo(i.name) c \
@@ -80,8 +81,9 @@ impl Connection for Sqlite {
         let run = || {
             let before = self.database.total_changes();
             let mut statement = self.database.prepare(sql)?;
-            let columns: Vec<String> = statement.column_names().into_iter().map(str::to_owned).collect();
-            let rows = statement.query_map([], |row| (0..columns.len()).map(|n| row.get_ref(n).map(spell)).collect())?;
+            let columns: Vec<String> = statement.column_names().map(str::to_owned).collect();
+            let rows =
+                statement.query_map([], |row| (0..columns.len()).map(|n| row.get_ref(n).map(spell)).collect())?;
             let rows = rows.collect::<rusqlite::Result<_>>()?;
             Ok(Answer { columns, rows, affected: self.database.total_changes() - before, warnings: 0 })
         };
@@ -90,7 +92,7 @@ impl Connection for Sqlite {
 
     fn result_columns(&mut self, sql: &str) -> Result<Vec<ResultColumn>> {
         let statement = self.database.prepare(sql).map_err(failure)?;
-        let columns = statement.columns().into_iter().map(|column| {
+        let columns = statement.columns().map(|column| {
             let declared = column.decl_type().unwrap_or_default().to_lowercase();
             let data_type = declared_type(&declared).unwrap_or(DataType::Null);
             ResultColumn { name: column.name().to_owned(), data_type, declared, read_as: ("", "") }
@@ -99,7 +101,8 @@ impl Connection for Sqlite {
         drop(statement);
         let open: Vec<&mut ResultColumn> = columns.iter_mut().filter(|column| column.data_type.is_null()).collect();
         if !open.is_empty() {
-            let list: Vec<String> = open.iter().map(|column| kinds_sql(&quote_name(Engine::Sqlite, &column.name))).collect();
+            let list: Vec<String> =
+                open.iter().map(|column| kinds_sql(&quote_name(Engine::Sqlite, &column.name))).collect();
             let found = self.run(&format!("SELECT {} FROM ({sql})", list.join(", ")))?.rows.concat();
             for (column, kinds) in open.into_iter().zip(found) {
                 column.data_type = found_type(&column.declared, &kinds.unwrap_or_default());
@@ -145,7 +148,9 @@ impl Connection for Sqlite {
     }
 
     fn tables_in(&mut self, _schema: Option<&str>) -> Result<Vec<String>> {
-        self.list("SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*' ORDER BY 1")
+        self.list(
+            "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*' ORDER BY 1",
+        )
     }
 
     fn indexed_columns(&mut self, table: &str) -> Result<Vec<String>> {

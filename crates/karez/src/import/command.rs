@@ -5,7 +5,9 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
-use karez_core::{Check, Compression, Cursor, CursorStart, Error, FileFormat, Layout, Mode, Result, TextFormat, Transfer};
+use karez_core::{
+    Check, Compression, Cursor, CursorStart, Error, FileFormat, Layout, Mode, Result, TextFormat, Transfer,
+};
 use karez_scheduler::time::parse_duration;
 use karez_transfer::{Plan, Report, counted};
 use serde::Serialize;
@@ -91,7 +93,11 @@ impl Import {
         }
         print_all(context, self.copy.names_many(), reports, Report::to_string, |reports| {
             let rows = counted(reports.iter().map(|report| report.committed.rows).sum(), "row");
-            format!("imported {rows} from {} in {:.2} s", counted(reports.len() as u64, "table"), began.elapsed().as_secs_f64())
+            format!(
+                "imported {rows} from {} in {:.2} s",
+                counted(reports.len() as u64, "table"),
+                began.elapsed().as_secs_f64()
+            )
         })
     }
 
@@ -125,7 +131,9 @@ pub fn print_all<T: Serialize, D: Display>(
     summary: impl FnOnce(&[T]) -> String,
 ) -> Result<ExitCode> {
     let (mut done, mut errors): (Vec<T>, Vec<Error>) = (Vec::new(), Vec::new());
-    outcomes.into_iter().for_each(|outcome| outcome.map(|value| done.push(value)).unwrap_or_else(|error| errors.push(error)));
+    outcomes
+        .into_iter()
+        .for_each(|outcome| outcome.map(|value| done.push(value)).unwrap_or_else(|error| errors.push(error)));
     if !is_list {
         done.iter().for_each(|only| context.console.result(only, || text(only)));
         return errors.pop().map_or(Ok(ExitCode::SUCCESS), Err);
@@ -139,19 +147,35 @@ pub fn print_all<T: Serialize, D: Display>(
     if errors.is_empty() {
         return Ok(ExitCode::SUCCESS);
     }
-    context.console.note(format_args!("{} of {} failed", errors.len(), counted((errors.len() + done.len()) as u64, "table")));
+    context.console.note(format_args!(
+        "{} of {} failed",
+        errors.len(),
+        counted((errors.len() + done.len()) as u64, "table")
+    ));
     Ok(ExitCode::FAILURE)
 }
 
 fn describe(plan: &Plan) -> String {
     let mode = json!(plan.mode);
     let state = if plan.target_exists { "exists" } else { "is new" };
-    let mut lines = vec![format!("{} ({}) -> {}, which {state}; mode {}", plan.source, plan.product, plan.target, mode.as_str().unwrap_or_default())];
+    let mut lines = vec![format!(
+        "{} ({}) -> {}, which {state}; mode {}",
+        plan.source,
+        plan.product,
+        plan.target,
+        mode.as_str().unwrap_or_default()
+    )];
     lines.extend((!plan.partition.is_empty()).then(|| format!("partition {}", plan.partition)));
     let rows = plan.columns.iter().map(|column| {
         let roles = [(&plan.key, "key"), (&plan.partition_by, "partition")].into_iter();
         let roles: Vec<&str> = roles.filter(|(names, _)| names.contains(&column.name)).map(|(_, role)| role).collect();
-        [column.name.clone(), column.source_type.clone(), column.target_type.clone(), roles.join(", "), column.comment.clone().unwrap_or_default()]
+        [
+            column.name.clone(),
+            column.source_type.clone(),
+            column.target_type.clone(),
+            roles.join(", "),
+            column.comment.clone().unwrap_or_default(),
+        ]
     });
     lines.push(columns(["column", "source type", "type", "role", "comment"], rows));
     lines.extend(plan.schema_changes.iter().cloned());

@@ -32,7 +32,9 @@ const TOUR: &[(&str, Step)] = &[
     ),
     (
         "Import the articles, with a partition for each day",
-        Step::Karez("import sqlite:news.db articles --to ods.articles --partition-by 'day=date(created_at)' --cursor updated_at"),
+        Step::Karez(
+            "import sqlite:news.db articles --to ods.articles --partition-by 'day=date(created_at)' --cursor updated_at",
+        ),
     ),
     ("Look at the result", Step::Karez("table list")),
     ("", Step::Karez("table show ods.articles")),
@@ -42,7 +44,9 @@ const TOUR: &[(&str, Step)] = &[
     ),
     (
         "The same command now merges just the changes",
-        Step::Karez("import sqlite:news.db articles --to ods.articles --partition-by 'day=date(created_at)' --cursor updated_at"),
+        Step::Karez(
+            "import sqlite:news.db articles --to ods.articles --partition-by 'day=date(created_at)' --cursor updated_at",
+        ),
     ),
     ("Every version is kept", Step::Karez("table history ods.articles")),
 ];
@@ -58,10 +62,14 @@ impl Demo {
         };
         std::fs::create_dir_all(&folder).at(|| folder.display())?;
         if folder.read_dir()?.next().is_some() {
-            return Err(Error::invalid(format!("{} is not empty", folder.display())).with_fix("name a new folder, or none"));
+            return Err(
+                Error::invalid(format!("{} is not empty", folder.display())).with_fix("name a new folder, or none")
+            );
         }
         let warehouse = folder.join("warehouse");
-        let say = |text: String| context.console.json.then(|| context.console.note(&text)).unwrap_or_else(|| context.console.result(&(), || &text));
+        let say = |text: String| {
+            if context.console.json { context.console.note(&text) } else { context.console.result(&(), || &text) }
+        };
         say(format!("$ cd {}\n$ export KAREZ_WAREHOUSE={}", folder.display(), warehouse.display()));
         for (purpose, step) in TOUR {
             if !purpose.is_empty() {
@@ -72,21 +80,29 @@ impl Demo {
                     if !sql.contains('\n') {
                         say(format!("$ sqlite3 {DATABASE} \"{sql}\""));
                     }
-                    rusqlite::Connection::open(folder.join(DATABASE)).and_then(|source| source.execute_batch(sql)).map_err(Error::storage)?;
+                    rusqlite::Connection::open(folder.join(DATABASE))
+                        .and_then(|source| source.execute_batch(sql))
+                        .map_err(Error::storage)?;
                 }
                 Step::Karez(line) => {
                     say(format!("$ karez {line}"));
                     let mut command = Command::new(std::env::current_exe()?);
-                    command.args(shlex::split(line).unwrap_or_default()).current_dir(&folder).env("KAREZ_WAREHOUSE", &warehouse);
+                    command
+                        .args(shlex::split(line).unwrap_or_default())
+                        .current_dir(&folder)
+                        .env("KAREZ_WAREHOUSE", &warehouse);
                     let output = command.output()?;
                     say(String::from_utf8_lossy(&output.stdout).trim_end().to_owned());
                     if !output.status.success() {
-                        return Err(Error::internal(String::from_utf8_lossy(&output.stderr)).at(format_args!("karez {line}")));
+                        return Err(
+                            Error::internal(String::from_utf8_lossy(&output.stderr)).at(format_args!("karez {line}"))
+                        );
                     }
                 }
             }
         }
-        let closing = || format!("\nThe tables are plain Delta folders in {}. Next: karez import --help", warehouse.display());
+        let closing =
+            || format!("\nThe tables are plain Delta folders in {}. Next: karez import --help", warehouse.display());
         context.console.result(&json!({ "folder": folder, "warehouse": warehouse }), closing);
         Ok(ExitCode::SUCCESS)
     }

@@ -34,7 +34,9 @@ impl LoginOptions {
 pub fn resolve_url(text: &str) -> Result<DatabaseUrl> {
     let mut url: DatabaseUrl = match text.strip_prefix("env:") {
         Some(name) => std::env::var(name)
-            .map_err(|_| Error::invalid(format!("the variable {name} is not set")).with_fix("set it to the database's URL"))?
+            .map_err(|_| {
+                Error::invalid(format!("the variable {name} is not set")).with_fix("set it to the database's URL")
+            })?
             .parse()
             .at(|| name)?,
         None => text.parse()?,

@@ -2,15 +2,14 @@
 
 mod command;
 mod demo;
-mod login;
-mod options;
+pub mod login;
+pub mod options;
 mod progress;
 mod verify;
 
 use std::process::ExitCode;
 
 use karez_core::Result;
-pub use login::resolve_url;
 pub use progress::show_progress;
 
 use crate::context::Context;

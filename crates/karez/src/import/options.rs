@@ -109,7 +109,8 @@ impl CopyOptions {
     /// One for each table. Several may share a target only if `may_share` allows it.
     pub fn transfers(&self, run: &Run, dates: &Parameters, may_share: bool) -> Result<Vec<Transfer>> {
         let expand = |text: &String| dates.expand(text);
-        let names = |list: &[String]| list.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect();
+        let names =
+            |list: &[String]| list.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect();
         let relations = match &self.query {
             Some(sql) => vec![Relation::Query(expand(sql)?)],
             None => {
@@ -141,8 +142,9 @@ impl CopyOptions {
                 return Err(Error::invalid("both --to and --partition name a partition").with_fix("keep one"));
             }
             if !taken.insert(target.to_string()) && !may_share {
-                return Err(Error::invalid(format!("several tables would go to {target}"))
-                    .with_fix("put {table} in the target's name, or gather them with --mode append or merge and no cursor"));
+                return Err(Error::invalid(format!("several tables would go to {target}")).with_fix(
+                    "put {table} in the target's name, or gather them with --mode append or merge and no cursor",
+                ));
             }
             Ok(Transfer {
                 key: names(&self.key),
@@ -177,7 +179,7 @@ fn plain_name(name: &str) -> String {
 }
 
 /// `province,day=DATE_FORMAT(created, '%Y%m%d')`: commas within brackets or quotes don't divide.
-fn partition_levels(text: &str) -> Result<Vec<PartitionBy>> {
+pub fn partition_levels(text: &str) -> Result<Vec<PartitionBy>> {
     let (mut depth, mut quote) = (0, None);
     let divides = |c: char| {
         match (c, quote) {
@@ -191,7 +193,9 @@ fn partition_levels(text: &str) -> Result<Vec<PartitionBy>> {
     };
     let is_name = |name: &str| !name.is_empty() && !name.contains(['(', '\'', ':', '=']);
     let level = |level: &str| match level.split_once('=').map(|(name, sql)| (name.trim(), sql.trim())) {
-        Some((name, sql)) if is_name(name) && !sql.is_empty() => Ok(PartitionBy { name: name.into(), expression: Some(sql.into()) }),
+        Some((name, sql)) if is_name(name) && !sql.is_empty() => {
+            Ok(PartitionBy { name: name.into(), expression: Some(sql.into()) })
+        }
         None if is_name(level) => Ok(PartitionBy { name: level.into(), expression: None }),
         _ => Err(Error::invalid(format!("--partition-by {level:?} has no name"))
             .with_fix("name an expression, as in --partition-by 'day=DATE(created_at)'")),

@@ -16,7 +16,9 @@ pub fn show_progress<T>(console: Console, progress: &Progress, work: impl FnOnce
     let (working, done) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            let rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| _ = out.write_str(&counted(state.per_sec() as u64, "row"));
+            let rate = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
+                _ = out.write_str(&counted(state.per_sec() as u64, "row"))
+            };
             let style = ProgressStyle::with_template(TEMPLATE).unwrap_or_else(|_| ProgressStyle::default_bar());
             let bar = ProgressBar::no_length().with_style(style.with_key("rate", rate).progress_chars("=> "));
             let mut logged = Instant::now();
@@ -28,7 +30,12 @@ pub fn show_progress<T>(console: Console, progress: &Progress, work: impl FnOnce
                 bar.set_message(progress.activity());
                 if bar.is_hidden() && logged.elapsed() >= LOG_INTERVAL {
                     logged = Instant::now();
-                    console.note(format_args!("{}: {} so far, about {} left", bar.message(), counted(rows, "row"), HumanDuration(bar.eta())));
+                    console.note(format_args!(
+                        "{}: {} so far, about {} left",
+                        bar.message(),
+                        counted(rows, "row"),
+                        HumanDuration(bar.eta())
+                    ));
                 }
             }
             bar.finish_and_clear();

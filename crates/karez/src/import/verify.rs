@@ -33,7 +33,11 @@ impl Verify {
         let is_right = |verdict: &Verdict| verdict.equal || verdict.repaired.is_some();
         let all_are_right = verdicts.iter().flatten().all(is_right);
         let status = print_all(context, self.copy.names_many(), verdicts, Verdict::to_string, |verdicts| {
-            format!("{} of {} equal", verdicts.iter().filter(|verdict| verdict.equal).count(), counted(verdicts.len() as u64, "table"))
+            format!(
+                "{} of {} equal",
+                verdicts.iter().filter(|verdict| verdict.equal).count(),
+                counted(verdicts.len() as u64, "table")
+            )
         })?;
         Ok(if all_are_right { status } else { ExitCode::FAILURE })
     }
