@@ -1,1 +1,9 @@
 //! The HTTP side of karez.
+
+mod frame;
+mod keys;
+pub mod sessions;
+pub mod tunnel;
+
+pub use frame::{Server, Tls};
+pub use keys::{Key, Keys, Rights};

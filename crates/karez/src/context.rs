@@ -33,6 +33,11 @@ impl Context {
         Self { console: Console { json: options.json }, named_warehouse: options.warehouse, cancel: OnceLock::new() }
     }
 
+    /// The same options, for a front end that finds more of them among its own arguments.
+    pub fn fresh(&self) -> Self {
+        Self { console: self.console, named_warehouse: self.named_warehouse.clone(), cancel: OnceLock::new() }
+    }
+
     /// Its commits carry the label that a workflow gives to the task's process.
     pub fn warehouse(&self) -> Result<Warehouse> {
         let warehouse = Warehouse::open(self.named_warehouse.clone().map_or_else(crate::table::find_warehouse, Ok)?)?;
