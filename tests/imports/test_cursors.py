@@ -204,10 +204,11 @@ def test_a_changed_import_is_noticed(karez, mysql, mariadb):
 def test_restoring_a_table_restores_its_checkpoint(karez, sqlite):
     table(sqlite)
     sync = syncer(karez, sqlite, "--cursor", "id", "--mode", "append")
+    versions = []
     for n in (1, 2):
         sqlite.insert("t", [(n, "a", None)])
-        sync()
-    karez("table", "restore", "ods.t")
+        versions.append(sync()["version"])
+    karez("table", "restore", "ods.t", "--version", versions[0])
     assert sync()["rows"] == 1
 
 

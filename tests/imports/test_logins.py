@@ -39,6 +39,11 @@ def test_tls_modes(karez, any_server):
         assert "TLS handshake failed" in karez.fails("import", refused, "t", "--to", "ods.t")
 
 
+def test_tls_that_is_too_old_is_never_dropped_when_required(karez, mysql57):
+    assert query(karez, mysql57.url) == 1
+    assert "TLS 1.2" in karez.fails("import", mysql57.url + "?sslmode=require", "t", "--to", "ods.t")
+
+
 def test_client_certificate(karez, any_mysql):
     url, folder = any_mysql.url_with_rights(), Path(any_mysql.server.folder)
     any_mysql.run(f"ALTER USER {url.split('/')[2].split(':')[0]} REQUIRE X509")

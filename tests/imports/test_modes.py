@@ -69,7 +69,8 @@ def test_static_and_routed_partitions_together(karez, postgres):
 def test_comments_and_key_come_along(karez, any_server):
     if any_server.kind == "postgres":
         any_server.run(
-            "CREATE TABLE t (a int, b int, PRIMARY KEY (b, a)); COMMENT ON TABLE t IS '订单'; COMMENT ON COLUMN t.a IS '甲'"
+            "CREATE TABLE t (a int, b int, PRIMARY KEY (b, a))",
+            "COMMENT ON TABLE t IS '订单'; COMMENT ON COLUMN t.a IS '甲'",
         )
     else:
         any_server.run("CREATE TABLE t (a int COMMENT '甲', b int, PRIMARY KEY (b, a)) COMMENT '订单'")

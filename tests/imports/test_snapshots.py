@@ -12,9 +12,9 @@ from support.traffic import kill, repeating, sessions, wait_for
 ACCOUNTS = 30_000
 
 
-def open_accounts(database, count=ACCOUNTS, filler=1):
+def open_accounts(database, count=ACCOUNTS, filler=1, key="PRIMARY KEY"):
     database.run(
-        "CREATE TABLE t (id int PRIMARY KEY, balance int, filler text)",
+        f"CREATE TABLE t (id int {key}, balance int, filler text)",
         f"INSERT INTO t SELECT n, 10, REPEAT('x', {filler}) FROM {database.series(count)}",
     )
 
@@ -74,15 +74,16 @@ def test_a_reload_that_commits_as_the_copy_begins_is_not_seen_as_empty(karez, po
             assert (process.returncode, len(karez.polars("ods.t"))) == (0, 100), process.stderr.read()
 
 
-def slow_import(karez, database, *options):
+def slow_import(karez, database):
+    """Returns once both readers are at work. Without a key each has one query, too long for the sockets' buffers."""
+    open_accounts(database, 50_000, filler=1000, key="")
     command = ("import", database.url, "t", "--to", "ods.t", "--mode", "replace", "--parallel", 2)
-    process = karez.start("--json", *command, "--max-rows-per-second", 10_000, *options)
-    wait_for(lambda: list(karez.warehouse.rglob("*.parquet*")) or len(sessions(database, "filler")) == 2)
+    process = karez.start("--json", *command, "--max-rows-per-second", 15_000)
+    wait_for(lambda: len(sessions(database, "filler")) == 2)
     return process
 
 
 def test_the_copy_gives_way_to_a_schema_change(karez, any_server):
-    open_accounts(any_server, 50_000, filler=500)
     process = slow_import(karez, any_server)
     any_server.run("ALTER TABLE t ADD COLUMN added int")
     stdout, stderr = process.communicate()
@@ -91,7 +92,6 @@ def test_the_copy_gives_way_to_a_schema_change(karez, any_server):
 
 
 def test_a_lost_connection_means_a_whole_retry(karez, any_server):
-    open_accounts(any_server, 50_000, filler=500)
     process = slow_import(karez, any_server)
     kill(any_server, wait_for(lambda: sessions(any_server, "filler"))[0])
     stdout, stderr = process.communicate()
@@ -110,14 +110,14 @@ def test_ctrl_c_ends_the_query_on_the_server(karez, any_server):
 
 
 def test_limits_on_the_server_do_not_cut_a_stalled_copy_short(karez, mysql57):
-    open_accounts(mysql57, 50_000, filler=1000)
+    open_accounts(mysql57, 50_000, filler=1000, key="")
     url = mysql57.url_with_rights()
     # Only users without SUPER get init_connect, which leaves other tests alone.
     limits = "SET net_write_timeout = IF(DATABASE() = '{0}', 1, 60), sql_select_limit = IF(DATABASE() = '{0}', 9, ~0)"
     mysql57.run(f'SET GLOBAL init_connect = "{limits.format(mysql57.name)}"')
     try:
         process = karez.start("import", url, "t", "--to", "ods.t", "--max-rows-per-second", 30_000)
-        wait_for(lambda: sessions(mysql57, "filler"))
+        wait_for(lambda: sessions(mysql57, "`filler` FROM"))
     finally:
         mysql57.run("SET GLOBAL init_connect = ''")
     process.send_signal(signal.SIGSTOP)

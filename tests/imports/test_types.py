@@ -29,7 +29,8 @@ def test_types_stay_themselves(karez, any_mysql):
     )
     plan = karez.json("import", any_mysql.url, "t", "--to", "ods.t", "--dry-run")
     assert " ".join(column["type"] for column in plan["columns"]) == (
-        "tinyint smallint bigint decimal(20,0) boolean bigint decimal(22,4) string datetime timestamp string binary float"
+        "tinyint smallint bigint decimal(20,0) boolean bigint decimal(22,4)"
+        " string datetime timestamp string binary float"
     )
     assert not karez.path("ods.t").exists()
 
@@ -133,7 +134,8 @@ def test_computed_columns(karez, any_server):
 
 def test_postgres_domains_enums_and_partitions(karez, postgres):
     postgres.run(
-        "CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE DOMAIN price AS numeric(7,2); CREATE TYPE pair AS (a int, b text)",
+        "CREATE TYPE mood AS ENUM ('sad', 'glad'); CREATE DOMAIN price AS numeric(7,2)",
+        "CREATE TYPE pair AS (a int, b text)",
         "CREATE TABLE t (id int PRIMARY KEY, m mood, p price, c pair) PARTITION BY RANGE (id)",
         "CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (0) TO (900); CREATE TABLE t2 PARTITION OF t DEFAULT",
         "INSERT INTO t SELECT n, 'glad', 1.5, (1, 'x y')::pair FROM generate_series(1, 5000) n",

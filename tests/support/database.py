@@ -64,7 +64,7 @@ class Database:
             self._administer(f"DROP DATABASE {self.name} WITH (FORCE)")
         else:
             with closing(self.server.connect()) as connection, connection.cursor() as cursor:
-                cursor.execute("SELECT id FROM information_schema.processlist WHERE db = %s", self.name)
+                cursor.execute("SELECT id FROM information_schema.processlist WHERE db = %s", [self.name])
                 for (session,) in cursor.fetchall():
                     try:
                         cursor.execute(f"KILL {session}")

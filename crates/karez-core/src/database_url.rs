@@ -209,7 +209,7 @@ impl DatabaseUrl {
             "connecttimeout" | "logintimeout" => self.connect_timeout = timeout()?.unwrap_or(self.connect_timeout),
             "sockettimeout" => self.read_timeout = timeout()?,
             "currentschema" | "schema" if self.engine == Engine::Postgres => self.schema = Some(value.to_owned()),
-            "sessionvariables" if self.engine == Engine::Mysql => self.session_variables = Some(value.to_owned()),
+            "sessionvariables" if self.engine != Engine::Sqlite => self.session_variables = Some(value.to_owned()),
             "allowpublickeyretrieval" => self.public_key_retrieval = flag()?,
             "tinyint1isbit" => self.tiny_int_is_bit = Some(flag()?),
             "yearisdatetype" => self.year_is_date = Some(flag()?),

@@ -67,8 +67,14 @@ pub struct ResultColumn {
     pub(crate) data_type: DataType,
     /// The engine's name for the type, for results that have no catalog entry.
     pub(crate) declared: String,
-    /// SQL to put before and after the column, so that it arrives exactly.
-    pub(crate) read_as: (&'static str, &'static str),
+    /// SQL that makes the value arrive exactly, with `{}` in its place.
+    pub(crate) read_as: Option<&'static str>,
+}
+
+impl ResultColumn {
+    pub(crate) fn read(&self, value: &str) -> String {
+        self.read_as.unwrap_or("{}").replace("{}", value)
+    }
 }
 
 pub trait Connection: Send {

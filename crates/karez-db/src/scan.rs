@@ -77,10 +77,10 @@ impl Scan {
         let stored = available.len() - computed.len();
         let chosen = choose_columns(&everything, stored, selection, partition_by)?;
         let expressions = chosen.iter().map(|&position| {
-            let ResultColumn { name, read_as: (before, after), .. } = &available[position];
+            let name = &available[position].name;
             let value =
                 position.checked_sub(stored).map_or_else(|| quote_name(engine, name), |n| computed[n].1.clone());
-            format!("{before}{value}{after}")
+            available[position].read(&value)
         });
         let mut schema = TableSchema::new(chosen.iter().map(|&position| fields[position].clone()).collect::<Vec<_>>());
         let levels = &chosen[chosen.len() - partition_by.len()..];
@@ -112,8 +112,7 @@ impl Scan {
 
     /// Adds a column of the source after all others, and returns its position.
     pub(crate) fn add_column(&mut self, column: &ResultColumn) -> usize {
-        let (before, after) = column.read_as;
-        self.expressions.push(format!("{before}{}{after}", quote_name(self.engine, &column.name)));
+        self.expressions.push(column.read(&quote_name(self.engine, &column.name)));
         let mut fields = self.schema.columns.fields().to_vec();
         fields.push(Field::new(&column.name, column.data_type.clone(), true).into());
         self.schema.columns = TableSchema::new(fields).columns;

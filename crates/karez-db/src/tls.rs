@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use karez_core::{Error, ErrorKind, Result, Tls, TlsMode};
+use karez_core::{DatabaseUrl, Error, ErrorKind, Result, Tls, TlsMode};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
@@ -11,6 +11,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+const HANDSHAKE_FAILED: &str = "the TLS handshake failed";
 
 pub fn client_config(tls: &Tls) -> Result<ClientConfig> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
@@ -36,15 +38,28 @@ pub fn client_config(tls: &Tls) -> Result<ClientConfig> {
     }
 }
 
+/// Under `prefer`, a server whose TLS is too old (MySQL before 5.7.28), or that lets this user in only without it, is
+/// met without it, as by libpq. A URL that names a certificate or a stronger mode never is.
+pub fn preferring<T>(url: &DatabaseUrl, log_in: impl Fn(&DatabaseUrl) -> Result<T>) -> Result<T> {
+    log_in(url).or_else(|error| {
+        let is_about_tls =
+            error.message.starts_with(HANDSHAKE_FAILED) || error.message.contains("no pg_hba.conf entry");
+        if !is_about_tls || url.tls != Tls::default() {
+            return Err(error);
+        }
+        log_in(&DatabaseUrl { tls: Tls { mode: TlsMode::Disabled, ..Tls::default() }, ..url.clone() })
+    })
+}
+
 pub fn not_offered() -> Error {
     Error::new(ErrorKind::Denied, "the URL requires TLS, and the server doesn't offer it")
         .with_fix("switch TLS on in the server, or allow a plain connection with sslmode=prefer")
 }
 
 pub fn handshake_failed(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Denied, format!("the TLS handshake failed: {cause}")).with_fix(
+    Error::new(ErrorKind::Denied, format!("{HANDSHAKE_FAILED}: {cause}")).with_fix(
         "name the server's authority with sslrootcert=FILE and use a host name that its certificate lists; \
-         a server without TLS 1.2 needs sslmode=disable",
+         the server must offer TLS 1.2 or later",
     )
 }
 

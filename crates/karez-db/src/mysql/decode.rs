@@ -24,7 +24,7 @@ pub fn result_column(column: &Column) -> ResultColumn {
     let unsigned = is_unsigned(column);
     let integer =
         |name: &str, narrow, wide| if unsigned { (format!("{name} unsigned"), wide) } else { (name.into(), narrow) };
-    let mut read_as = ("", "");
+    let mut read_as = None;
     let (declared, data_type) = match column.column_type() {
         MYSQL_TYPE_TINY if column.column_length() == 1 => integer("tinyint(1)", DataType::Int8, DataType::Int16),
         MYSQL_TYPE_TINY => integer("tinyint", DataType::Int8, DataType::Int16),
@@ -47,7 +47,7 @@ pub fn result_column(column: &Column) -> ResultColumn {
         }
         MYSQL_TYPE_BIT => {
             // Uncast, it comes as bytes from a table and as digits from some expressions.
-            read_as = ("CAST(", " AS UNSIGNED)");
+            read_as = Some("CAST({} AS UNSIGNED)");
             let data_type = match column.column_length() {
                 1 => DataType::Boolean,
                 ..64 => DataType::Int64,
@@ -58,8 +58,9 @@ pub fn result_column(column: &Column) -> ResultColumn {
         MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE => ("date".into(), DataType::Date32),
         MYSQL_TYPE_DATETIME => (format!("datetime({})", column.decimals().min(6)), wall_clock_type()),
         MYSQL_TYPE_TIMESTAMP => {
-            // This gives the stored instant, while conditions keep the session's zone.
-            read_as = ("UNIX_TIMESTAMP(", ")");
+            // This gives the stored instant, while conditions keep the session's zone. For the zero date it gives
+            // 0, except in MariaDB's subqueries.
+            read_as = Some("IFNULL(UNIX_TIMESTAMP({}), 0 * ({} = 0))");
             (format!("timestamp({})", column.decimals().min(6)), instant_type())
         }
         MYSQL_TYPE_TIME => (format!("time({})", column.decimals().min(6)), DataType::Utf8),

@@ -78,6 +78,10 @@ impl Credentials<'_> {
 }
 
 pub fn log_in(url: &DatabaseUrl) -> Result<Wire> {
+    tls::preferring(url, shake_hands)
+}
+
+fn shake_hands(url: &DatabaseUrl) -> Result<Wire> {
     let mut wire = Wire::new(Socket::open(url)?);
     let greeting = ParseBuf(wire.packet()?).parse::<HandshakePacket<'_>>(()).map_err(|_| malformed())?.into_owned();
     let mut flags = WANTED & greeting.capabilities();

@@ -14,21 +14,21 @@ pub const EPOCH_DAY: i32 = 10_957;
 pub const EPOCH_MICROS: i64 = EPOCH_DAY as i64 * MICROS_PER_DAY;
 
 pub fn result_column(attribute: &Attribute) -> ResultColumn {
-    let as_text = |declared: &str| (declared.to_owned(), DataType::Utf8, "::text");
-    let plain = |declared: &str, data_type| (declared.to_owned(), data_type, "");
-    let (declared, data_type, cast) = match attribute.type_id {
+    let as_text = |declared: &str| (declared.to_owned(), DataType::Utf8, Some("{}::text"));
+    let plain = |declared: &str, data_type| (declared.to_owned(), data_type, None);
+    let (declared, data_type, read_as) = match attribute.type_id {
         16 => plain("boolean", DataType::Boolean),
         17 => plain("bytea", DataType::Binary),
         20 => plain("bigint", DataType::Int64),
         21 => plain("smallint", DataType::Int16),
         23 => plain("integer", DataType::Int32),
-        26 => ("oid".to_owned(), DataType::Int64, "::bigint"),
+        26 => ("oid".to_owned(), DataType::Int64, Some("{}::bigint")),
         19 | 25 | 1042 | 1043 => plain("text", DataType::Utf8),
         114 => plain("json", DataType::Utf8),
         700 => plain("real", DataType::Float32),
         701 => plain("double precision", DataType::Float64),
         // Its own text depends on the server's locale.
-        790 => ("money".to_owned(), DataType::Utf8, "::numeric::text"),
+        790 => ("money".to_owned(), DataType::Utf8, Some("{}::numeric::text")),
         1082 => plain("date", DataType::Date32),
         1083 => as_text("time without time zone"),
         1114 => plain("timestamp without time zone", wall_clock_type()),
@@ -43,7 +43,7 @@ pub fn result_column(attribute: &Attribute) -> ResultColumn {
         3802 => as_text("jsonb"),
         _ => as_text("text"),
     };
-    ResultColumn { name: attribute.name.clone(), data_type, declared, read_as: ("", cast) }
+    ResultColumn { name: attribute.name.clone(), data_type, declared, read_as }
 }
 
 /// The narrowest decimal that holds every value of a `numeric(p,s)`, whose scale may be negative or above `p`.
@@ -70,7 +70,7 @@ pub enum Decoder {
 impl Decoder {
     pub fn new(attribute: &Attribute, target: &DataType) -> Result<Self> {
         let sent = result_column(attribute);
-        if sent.data_type != *target || !sent.read_as.1.is_empty() {
+        if sent.data_type != *target || sent.read_as.is_some() {
             return Err(Error::conflict(format!("the type of {} changed just as the copy began", sent.name)));
         }
         Ok(match target {

@@ -63,6 +63,10 @@ impl Wire {
 
     /// `parameters` go with the first message, beside the user and the database.
     pub fn log_in(url: &DatabaseUrl, parameters: &[(&str, &str)]) -> Result<Self> {
+        tls::preferring(url, |url| Self::shake_hands(url, parameters))
+    }
+
+    fn shake_hands(url: &DatabaseUrl, parameters: &[(&str, &str)]) -> Result<Self> {
         let mut wire = Self::open(url)?;
         let user = url.user.as_deref().unwrap_or("postgres");
         let own =

@@ -95,7 +95,7 @@ impl Connection for Sqlite {
         let columns = statement.columns().map(|column| {
             let declared = column.decl_type().unwrap_or_default().to_lowercase();
             let data_type = declared_type(&declared).unwrap_or(DataType::Null);
-            ResultColumn { name: column.name().to_owned(), data_type, declared, read_as: ("", "") }
+            ResultColumn { name: column.name().to_owned(), data_type, declared, read_as: None }
         });
         let mut columns: Vec<ResultColumn> = columns.collect();
         drop(statement);

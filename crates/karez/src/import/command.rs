@@ -110,7 +110,7 @@ impl Import {
         });
         transfer.table_options.format = self.format.map(|format| match format {
             FormatName::Text => FileFormat::text(TextFormat::hive()),
-            FormatName::Csv => FileFormat::text(TextFormat::csv()),
+            FormatName::Csv => FileFormat::text(TextFormat { header_lines: 1, ..TextFormat::csv() }),
             FormatName::Parquet => FileFormat::PARQUET,
             FormatName::Avro => FileFormat { layout: Layout::Avro, compression: Compression::Snappy },
             FormatName::Orc => FileFormat { layout: Layout::Orc, compression: Compression::None },

@@ -88,6 +88,11 @@ impl CopyOptions {
         if parallel > Some(MAX_PARALLEL) {
             return Err(Error::invalid(format!("--parallel is at most {MAX_PARALLEL}")));
         }
+        if self.tables.iter().any(|table| table.contains("://")) {
+            return Err(
+                Error::invalid("a URL stands where a table's name belongs").with_fix("give one URL, then the tables")
+            );
+        }
         let source = Source {
             url: self.login.url(&self.url)?,
             parallel,
