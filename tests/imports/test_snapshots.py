@@ -113,7 +113,9 @@ def test_limits_on_the_server_do_not_cut_a_stalled_copy_short(karez, mysql57):
     open_accounts(mysql57, 50_000, filler=1000, key="")
     url = mysql57.url_with_rights()
     # Only users without SUPER get init_connect, which leaves other tests alone.
-    limits = "SET net_write_timeout = IF(DATABASE() = '{0}', 1, 60), sql_select_limit = IF(DATABASE() = '{0}', 9, ~0)"
+    limits = (
+        "SET net_write_timeout = IF(DATABASE() = '{0}', 1, 60), sql_select_limit = IF(DATABASE() = '{0}', 9, 999999)"
+    )
     mysql57.run(f'SET GLOBAL init_connect = "{limits.format(mysql57.name)}"')
     try:
         process = karez.start("import", url, "t", "--to", "ods.t", "--max-rows-per-second", 30_000)
