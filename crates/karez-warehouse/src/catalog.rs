@@ -259,6 +259,9 @@ impl Warehouse {
             }
             Target::Table(name) => (self.path(name, ""), true),
         };
+        if !managed {
+            folder.ancestors().try_for_each(directory::refuse_managed)?;
+        }
         if managed && directory::has_record(&folder) {
             return Err(Error::invalid(format!("{} already holds the plain files of another load", folder.display()))
                 .with_fix("move the folder away, or choose another name"));

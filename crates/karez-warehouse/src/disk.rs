@@ -90,6 +90,12 @@ pub fn sync(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).at(|| path.display())
 }
 
+/// For what fails after the step that publishes a change. Running it again could double its rows.
+pub fn after_publishing(error: Error) -> Error {
+    Error::storage(format!("the change is published, but may not be safe on the disk: {}", error.message))
+        .with_fix("check the disk, and look at `karez table history` before you run it again")
+}
+
 /// Files and folders that must reach the disk before a commit may name them.
 #[derive(Default)]
 pub struct Unsynced(BTreeSet<PathBuf>);

@@ -51,7 +51,7 @@ pub fn publish(
         entry.withdraw();
     }
     appended?;
-    disk::sync(&place.folder.join(log::LOG_FOLDER))?;
+    disk::sync(&place.folder.join(log::LOG_FOLDER)).map_err(disk::after_publishing)?;
     if version > 0 && version.is_multiple_of(SUMMARY_INTERVAL) {
         // The commit stands either way: a summary only shortens the replay.
         let _ = library::write_summary(&place.folder, version, staging);

@@ -163,7 +163,7 @@ fn list(target: &Target, folder: &Path, defined_by: DefinedBy) -> Result<Option<
     })))
 }
 
-fn refuse_managed(folder: &Path) -> Result<()> {
+pub fn refuse_managed(folder: &Path) -> Result<()> {
     if folder.join(delta::LOG_FOLDER).exists() {
         return Err(Error::invalid(format!("{} holds a Delta table, not plain files", folder.display()))
             .with_fix("name the table as DATABASE.TABLE, or choose another folder"));

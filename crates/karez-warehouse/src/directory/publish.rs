@@ -234,8 +234,8 @@ impl NextFolder<'_> {
             Error::storage(format!("{} can't be exchanged for its next state: {error}", self.current.display()))
                 .with_fix("use a folder that is not a mount point, on a file system such as ext4, XFS or Btrfs")
         })?;
-        disk::sync(disk::parent(self.current))?;
-        self.rescue_late_files(self.next, self.current)?;
+        let synced = disk::sync(disk::parent(self.current));
+        self.rescue_late_files(self.next, self.current).and(synced).map_err(disk::after_publishing)?;
         // A session keeps its staging folder, and has no use for the old state.
         let _ = fs::remove_dir_all(self.next);
         Ok(())
