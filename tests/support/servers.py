@@ -11,7 +11,9 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -111,7 +113,8 @@ def prepare_postgres(_kind, folder, port):
     return [binaries / "postgres", "-D", folder / "data", *(f"--{option}" for option in options.split())], ACCOUNT
 
 
-def launch(kind, folder):
+def launch(kind, folder, options=()):
+    """`options` are added to the server's command line, where the last of a name wins."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     make_certificates(folder)
@@ -120,7 +123,13 @@ def launch(kind, folder):
             shutil.chown(path, ACCOUNT)
     port = free_port()
     command, account = (prepare_postgres if kind == "postgres" else prepare_mysql)(kind, folder, port)
-    with open(folder / "log", "w") as log:
+    (folder / "command.json").write_text(json.dumps([[*map(str, command), *options], account]))
+    return run(kind, folder, port)
+
+
+def run(kind, folder, port):
+    command, account = json.loads((folder / "command.json").read_text())
+    with open(folder / "log", "a") as log:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, user=account, cwd=folder, start_new_session=True
         )
@@ -134,6 +143,34 @@ def launch(kind, folder):
             time.sleep(0.1)
     process.kill()
     raise RuntimeError(f"{kind} did not start:\n{(folder / 'log').read_text()}")
+
+
+def crash(server):
+    """Ends a server that this process started, with no time to tidy up."""
+    os.kill(server.pid, signal.SIGQUIT if server.is_postgres else signal.SIGKILL)
+    with suppress(ChildProcessError):
+        os.waitpid(server.pid, 0)
+
+
+def restart(server):
+    server.pid = run(server.kind, Path(server.folder), server.port).pid
+
+
+@contextmanager
+def own(kind, *options):
+    """A small server with settings of its own, which a test may crash and restart."""
+    small = {"postgres": "shared_buffers=256MB", "mysql": "innodb-redo-log-capacity=256M performance-schema=OFF"}
+    small = small.get(kind, "innodb-log-file-size=128M") + (
+        "" if kind == "postgres" else " innodb-buffer-pool-size=256M"
+    )
+    with tempfile.TemporaryDirectory(prefix="karez-own-") as root:
+        Path(root).chmod(0o755)
+        server = launch(kind, Path(root) / kind, [f"--{option}" for option in (*small.split(), *options)])
+        try:
+            yield server
+        finally:
+            with suppress(ProcessLookupError):
+                crash(server)
 
 
 def start(kind, root):

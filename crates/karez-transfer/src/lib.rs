@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod compare;
+mod export;
 mod gaps;
 mod import;
 mod increment;
@@ -14,6 +15,7 @@ mod row_hash;
 mod run;
 mod verify;
 
+pub use export::{ExportReport, Exporter, export, row_number};
 pub use progress::Progress;
 pub use report::{CursorReport, Plan, PlannedColumn, Report, counted};
 pub use run::{Run, is_pattern};

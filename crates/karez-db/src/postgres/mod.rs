@@ -10,6 +10,7 @@ use karez_core::{DatabaseUrl, Engine, Result};
 use postgres_protocol::message::frontend;
 
 use self::decode::{Decoder, decode_row, result_column};
+pub use self::decode::{EPOCH_DAY, EPOCH_MICROS};
 use self::wire::{READY, ROW, Wire};
 use crate::batch::BatchBuilder;
 use crate::connection::{ColumnFacts, ResultColumn, number, quote_table, quote_text};

@@ -9,7 +9,8 @@ use arrow::datatypes::DataType;
 use karez_core::{DatabaseUrl, Engine, Error, ErrorKind, Result};
 use rusqlite::{ErrorCode, OpenFlags};
 
-use self::decode::{declared_type, found_type, kinds_sql, push_value, spell};
+pub use self::decode::declared_type;
+use self::decode::{found_type, kinds_sql, push_value, spell};
 use crate::batch::BatchBuilder;
 use crate::connection::{ColumnFacts, ResultColumn, quote_name, quote_text, split_table_name};
 use crate::{Answer, BatchSink, Connection, Interrupt, NulledValues, Scan, TableFacts};

@@ -2,6 +2,7 @@
 
 mod command;
 mod demo;
+mod export;
 pub mod login;
 pub mod options;
 mod progress;
@@ -9,6 +10,7 @@ mod verify;
 
 use std::process::ExitCode;
 
+pub use export::export_table;
 use karez_core::Result;
 pub use progress::show_progress;
 
@@ -20,6 +22,8 @@ pub enum Command {
     Demo(demo::Demo),
     /// Copy tables or a query from MySQL, PostgreSQL or SQLite into the warehouse or a folder
     Import(Box<command::Import>),
+    /// Write a table, a partition or a query to MySQL, PostgreSQL or SQLite: all rows or none
+    Export(Box<export::ExportCommand>),
     /// Compare every value of a table with its source, under the import's own filter and columns
     Verify(Box<verify::Verify>),
 }
@@ -29,6 +33,7 @@ impl Command {
         match self {
             Self::Demo(demo) => demo.run(context),
             Self::Import(import) => import.run(context),
+            Self::Export(export) => export.run(context),
             Self::Verify(verify) => verify.run(context),
         }
     }
