@@ -166,7 +166,7 @@ pub fn split_table_name(name: &str) -> (Option<&str>, &str) {
     }
 }
 
-pub(crate) fn quote_table(engine: Engine, name: &str) -> String {
+pub fn quote_table(engine: Engine, name: &str) -> String {
     match split_table_name(name) {
         (Some(schema), table) => format!("{}.{}", quote_name(engine, schema), quote_name(engine, table)),
         (None, table) => quote_name(engine, table),

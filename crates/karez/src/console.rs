@@ -9,7 +9,7 @@ use karez_core::{Error, ErrorKind};
 use serde::Serialize;
 
 /// What a shell reports for Ctrl-C.
-const CANCELLED_STATUS: u8 = 130;
+pub const CANCELLED_STATUS: u8 = 130;
 
 #[derive(Clone, Copy)]
 pub struct Console {

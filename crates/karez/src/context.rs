@@ -28,6 +28,11 @@ pub struct Context {
     cancel: OnceLock<Cancel>,
 }
 
+/// Its commits carry the label that a workflow gives to the task's process.
+pub fn open_warehouse(root: &std::path::Path) -> Result<Warehouse> {
+    Ok(std::env::var("KAREZ_RUN_LABEL").into_iter().fold(Warehouse::open(root)?, Warehouse::with_label))
+}
+
 impl Context {
     pub fn new(options: GlobalOptions) -> Self {
         Self { console: Console { json: options.json }, named_warehouse: options.warehouse, cancel: OnceLock::new() }
@@ -38,10 +43,8 @@ impl Context {
         Self { console: self.console, named_warehouse: self.named_warehouse.clone(), cancel: OnceLock::new() }
     }
 
-    /// Its commits carry the label that a workflow gives to the task's process.
     pub fn warehouse(&self) -> Result<Warehouse> {
-        let warehouse = Warehouse::open(self.named_warehouse.clone().map_or_else(crate::table::find_warehouse, Ok)?)?;
-        Ok(std::env::var("KAREZ_RUN_LABEL").into_iter().fold(warehouse, Warehouse::with_label))
+        open_warehouse(&self.named_warehouse.clone().map_or_else(crate::table::find_warehouse, Ok)?)
     }
 
     /// From the first call on, Ctrl-C and SIGTERM set this token instead of ending the process; a second signal ends it.

@@ -193,10 +193,13 @@ impl Connection for Postgres {
     }
 
     fn replica_lag(&mut self) -> Result<Option<Duration>> {
+        // A standby that is cut off has also replayed all that it received.
         let lag = self.value(
-            "SELECT CASE WHEN pg_last_wal_receive_lsn() = pg_last_wal_replay_lsn() THEN 0 \
-             ELSE coalesce(ceil(extract(epoch FROM now() - pg_last_xact_replay_timestamp())), 0) END WHERE pg_is_in_recovery()",
+            "SELECT CASE WHEN pg_last_wal_receive_lsn() <= pg_last_wal_replay_lsn() \
+             AND EXISTS (SELECT FROM pg_stat_wal_receiver) THEN 0 \
+             ELSE coalesce(ceil(abs(extract(epoch FROM now() - pg_last_xact_replay_timestamp()))), -1) END \
+             WHERE pg_is_in_recovery()",
         )?;
-        Ok(lag.map(|seconds| Duration::from_secs(seconds.parse().unwrap_or_default())))
+        Ok(lag.map(|seconds| seconds.parse().map_or(Duration::MAX, Duration::from_secs)))
     }
 }

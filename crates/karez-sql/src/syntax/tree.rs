@@ -322,6 +322,13 @@ impl Statement {
         matches!(self.action, Query(_) | Explain { .. } | Use(_) | Set(_) | Ignored(_) | Show(_))
     }
 
+    /// How many tables it gives rows to, each in a commit of its own.
+    pub fn tables_filled(&self) -> usize {
+        let fills = matches!(self.action, Action::Insert(_) | Action::CreateTable(_) | Action::Load { .. });
+        let tables = self.writes().into_iter().filter(|_| fills).filter_map(|name| name.resolve("default").ok());
+        tables.collect::<std::collections::BTreeSet<_>>().len()
+    }
+
     /// The tables that it makes or gives rows to.
     pub(super) fn writes(&self) -> Vec<&Name> {
         match &self.action {

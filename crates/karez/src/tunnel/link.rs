@@ -43,7 +43,7 @@ fn opener(warehouse: &Warehouse, project: &str) -> Result<Opener> {
 impl Link {
     pub fn open(place: &Place, credentials: Option<&Credentials>, compress: Option<bool>) -> Result<Self> {
         Ok(match place {
-            Place::Warehouse(root) => Self::Local(Warehouse::open(root)?),
+            Place::Warehouse(root) => Self::Local(crate::context::open_warehouse(root)?),
             Place::Endpoint(url) => {
                 let tunnel = TableTunnel::new(url, credentials.cloned().map_or_else(Credentials::from_env, Ok)?)?;
                 Self::Remote(

@@ -12,6 +12,7 @@ use karez_tunnel::Credentials;
 
 use crate::console::Console;
 use crate::context::Context;
+use crate::workflow::{ProjectOptions, Scheduler};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -29,10 +30,12 @@ pub struct Arguments {
     /// A folder outside the warehouse that clients' SQL may read and write; can be repeated
     #[arg(long, value_name = "PATH")]
     allow_root: Vec<PathBuf>,
+    #[command(flatten)]
+    project: ProjectOptions,
 }
 
 pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
-    let (console, cancel, warehouse) = (context.console, context.cancel(), context.warehouse()?);
+    let (console, cancel, warehouse) = (context.console, context.cancel(), arguments.project.warehouse(context)?);
     let tls = arguments.tls_cert.zip(arguments.tls_key).map(|(certificate, key)| Tls::load(&certificate, &key));
     let server = Server::bind(&arguments.listen, tls.transpose()?)?;
 
@@ -47,6 +50,7 @@ pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
     if !server.address().ip().is_loopback() && !server.has_tls() {
         console.note("warning: without --tls-cert, others on the network can read and change what is sent");
     }
+    let _scheduler = Scheduler::start(context, &arguments.project)?;
     sessions.fail_running_instances()?;
 
     // Each service adds its routes and starts its background work here.

@@ -1,0 +1,3 @@
+CREATE DATABASE IF NOT EXISTS tmp;
+DROP TABLE IF EXISTS tmp.emp;
+CREATE TABLE tmp.emp (date_time STRING, name STRING, age BIGINT, sal DECIMAL(10, 2));
