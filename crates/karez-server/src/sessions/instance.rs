@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::datatypes::{Field, SchemaRef};
 use arrow::ipc::writer::FileWriter;
 use jiff::Timestamp;
 use karez_core::{Cancel, Error, ErrorKind, PartitionSpec, Result, TableName};
+use karez_sql::{Confinement, Dialect, Rows, Settings};
 use karez_tunnel::{Column, ColumnType, Schema};
 use serde::{Deserialize, Serialize};
 
@@ -37,12 +39,12 @@ pub enum Outcome {
     Failed(Error),
 }
 
-/// What a script may touch. The default is everything.
-#[derive(Clone, Default)]
+/// What a client's script may touch.
+#[derive(Clone)]
 pub struct Scope {
     pub rights: Rights,
-    /// The only folders outside the warehouse, if they are limited.
-    pub roots: Option<Vec<PathBuf>>,
+    /// The only folders outside the warehouse.
+    pub roots: Vec<PathBuf>,
 }
 
 impl Sessions {
@@ -55,7 +57,7 @@ impl Sessions {
     }
 
     /// Runs the script on this thread, and records how it ended.
-    pub fn run(&self, session: &Session<Instance>, scope: Scope) -> Result<()> {
+    pub fn run(&self, session: &Session<Instance>, scope: Option<Scope>) -> Result<()> {
         let cancel = self.scripts.get_or_open(&session.id, || Ok(Cancel::default()))?;
         let outcome = catch_unwind(AssertUnwindSafe(|| self.execute(session, scope, &cancel)));
         let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("the script met a fault in karez")));
@@ -87,7 +89,7 @@ impl Sessions {
         opener: Opener,
         view: &TableName,
         spec: &PartitionSpec,
-        scope: Scope,
+        scope: Option<Scope>,
     ) -> Result<Session<Instance>> {
         if !spec.is_empty() {
             return Err(Error::invalid(format!("{view} is a view, and has no partitions")));
@@ -127,13 +129,34 @@ impl Sessions {
         Ok(())
     }
 
-    fn execute(&self, session: &Session<Instance>, scope: Scope, cancel: &Cancel) -> Result<Outcome> {
-        let _ = (session, scope, cancel);
-        Err(Error::invalid("SQL is not available"))
+    fn execute(&self, session: &Session<Instance>, scope: Option<Scope>, cancel: &Cancel) -> Result<Outcome> {
+        let (database, zone) = (session.opener.project.clone(), session.zone()?);
+        let settings = Settings { dialect: Dialect::MaxCompute, database, zone, ..Settings::default() };
+        let mut sql = karez_sql::Session::new(self.warehouse.clone(), settings, cancel.clone());
+        if let Some(Scope { rights, roots }) = scope {
+            sql.confine(Confinement { roots, access: Arc::new(move |project, write| rights.check(project, write)) });
+        }
+        for (key, value) in &session.detail.hints {
+            match sql.parse(&format!("SET {key}={value}"), None) {
+                Ok(hint) => hint.statements().iter().take(1).try_for_each(|set| sql.execute(set).map(drop))?,
+                Err(error) if error.message.contains("the setting") => {}
+                Err(error) => return Err(error.at(format_args!("the hint {key}"))),
+            }
+        }
+        let script = match sql.parse(&session.detail.query, None) {
+            Ok(script) => script,
+            Err(error) => return Ok(Outcome::Unparsed(error)),
+        };
+        let mut outcome = Outcome::Done;
+        for statement in script.statements() {
+            let rows = sql.execute(statement)?.rows;
+            outcome = rows.map_or(Ok(Outcome::Done), |rows| self.keep(&session.id, rows))?;
+        }
+        Ok(outcome)
     }
 
-    fn keep(&self, id: &str, columns: &SchemaRef, rows: impl Iterator<Item = Result<RecordBatch>>) -> Result<Outcome> {
-        let mut schema = result_schema(columns);
+    fn keep(&self, id: &str, rows: Rows) -> Result<Outcome> {
+        let mut schema = result_schema(rows.schema());
         let stored = schema.arrow();
         let mut file = FileWriter::try_new_buffered(File::create(self.results.join(id))?, &stored)?;
         let exact = CastOptions { safe: false, ..CastOptions::default() };
@@ -158,10 +181,7 @@ impl Sessions {
 
 /// Clients insist on distinct names, and on types that Tunnel has.
 fn result_schema(columns: &SchemaRef) -> Schema {
-    let kind = |field: &Field| match field.data_type() {
-        DataType::UInt8 | DataType::UInt16 | DataType::UInt32 | DataType::UInt64 => ColumnType::BigInt,
-        _ => ColumnType::of(field).unwrap_or(ColumnType::String),
-    };
+    let kind = |field: &Field| ColumnType::of(field).unwrap_or(ColumnType::String);
     let mut taken = HashSet::new();
     let columns = columns.fields().iter().map(|field| {
         let mut names = std::iter::once(field.name().clone()).chain((2..).map(|n| format!("{}{n}", field.name())));

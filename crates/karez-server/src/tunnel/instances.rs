@@ -70,8 +70,8 @@ struct Property {
 }
 
 impl Service {
-    pub(super) fn scope(&self, call: &Call) -> Scope {
-        Scope { rights: call.rights.clone(), roots: Some(self.roots.clone()) }
+    pub(super) fn scope(&self, call: &Call) -> Option<Scope> {
+        Some(Scope { rights: call.rights.clone(), roots: self.roots.clone() })
     }
 
     pub(super) fn submit(&self, call: &mut Call, project: &str) -> Answer {
@@ -142,7 +142,8 @@ impl Service {
         let reply = Reply::xml(Xml::node("Instance", fields))
             .with("x-odps-owner", &session.opener.owner)
             .with("x-odps-start-time", http_date(session.created));
-        Ok(session.detail.outcome.iter().fold(reply, |reply, (end, _)| reply.with("x-odps-end-time", http_date(*end))))
+        // The Java SDK needs this header before there is an end, too.
+        Ok(reply.with("x-odps-end-time", session.detail.outcome.map(|(end, _)| http_date(end)).unwrap_or_default()))
     }
 
     fn task(&self, session: &Session<Instance>, with_result: bool) -> Answer {
@@ -175,7 +176,7 @@ impl Service {
             None | Some(Outcome::Done) => String::new(),
             Some(Outcome::Unparsed(error)) => format!("ODPS-0130161: {error}"),
             Some(Outcome::Failed(error)) => match error.kind {
-                ErrorKind::NotFound if error.message.contains("no table") => format!("ODPS-0130131: {error}"),
+                ErrorKind::NotFound if error.message.contains("there is no table") => format!("ODPS-0130131: {error}"),
                 ErrorKind::Denied => format!("ODPS-0130013: {error}"),
                 _ => format!("ODPS-0130071: {error}"),
             },

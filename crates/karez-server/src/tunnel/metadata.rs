@@ -50,11 +50,16 @@ fn table_json(table: &Table) -> Result<Value> {
     }))
 }
 
+/// Clients tell an empty partition by its size, so the file that only marks one doesn't count.
+fn size(partition: &Partition) -> u64 {
+    if partition.rows == Some(0) { 0 } else { partition.bytes }
+}
+
 fn partition_json(partition: &Partition) -> Value {
     let time = partition.modified.as_second();
     json!({
-        "createTime": time, "lastDDLTime": time, "lastModifiedTime": time, "partitionSize": partition.bytes,
-        "partitionRecordNum": or_unknown(partition.rows), "FileNum": partition.files, "PhysicalSize": partition.bytes,
+        "createTime": time, "lastDDLTime": time, "lastModifiedTime": time, "partitionSize": size(partition),
+        "partitionRecordNum": or_unknown(partition.rows), "FileNum": partition.files, "PhysicalSize": size(partition),
     })
 }
 
@@ -141,7 +146,7 @@ impl Service {
                 Xml::leaf("CreationTime", time),
                 Xml::leaf("LastDDLTime", time),
                 Xml::leaf("LastModifiedTime", time),
-                Xml::leaf("PartitionSize", partition.bytes),
+                Xml::leaf("PartitionSize", size(partition)),
                 Xml::leaf("PartitionRecordCount", or_unknown(partition.rows)),
             ];
             Xml::node(

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use arrow::array::RecordBatch;
 use karez_core::{PartitionSpec, Result, TableName, Target};
 use karez_server::sessions::{
-    self, Kind, Opener, Outcome, Scope, Session, Sessions, Snapshot, Upload, ZONE_PROPERTY, machine_zone,
+    self, Kind, Opener, Outcome, Session, Sessions, Snapshot, Upload, ZONE_PROPERTY, machine_zone,
 };
 use karez_tunnel::wire::{Batches, Part, UploadInfo};
 use karez_tunnel::{Codec, Credentials, DownloadSession, Schema, TableTunnel, UploadOptions, UploadSession};
@@ -91,7 +91,7 @@ impl Link {
         let opener = opener(warehouse, table.database())?;
         let snapshot = if warehouse.view(table)?.is_some() {
             let sessions = Sessions::open(warehouse.clone())?;
-            sessions.result(&sessions.select_view(opener.clone(), table, spec, Scope::default())?)?
+            sessions.result(&sessions.select_view(opener.clone(), table, spec, None)?)?
         } else {
             Snapshot::of_table(warehouse.require(&Target::Table(table.clone()))?, spec)?
         };
@@ -108,7 +108,7 @@ impl Link {
                 let script =
                     sessions::Instance { task: "odpscmd".into(), query: sql.into(), hints: [].into(), outcome: None };
                 let session = sessions.create_instance(opener(warehouse, project)?, script)?;
-                sessions.run(&session, Scope::default()).map(|()| session.id)
+                sessions.run(&session, None).map(|()| session.id)
             }
         }
     }
