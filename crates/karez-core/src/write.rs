@@ -51,6 +51,9 @@ pub struct TableOptions {
     pub external: bool,
     /// Partitions expire this many days after their last change.
     pub lifecycle_days: Option<u32>,
+    /// Replaces `part` in the names of a folder's files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base_name: Option<String>,
 }
 
 /// A condition on the new rows that must hold before they are published.

@@ -174,7 +174,7 @@ pub fn quote_table(engine: Engine, name: &str) -> String {
 }
 
 /// A string literal that means the same under every server setting.
-pub(crate) fn quote_text(engine: Engine, text: &str) -> String {
+pub fn quote_text(engine: Engine, text: &str) -> String {
     let doubled = text.replace('\'', "''");
     match engine {
         _ if !text.contains('\\') => format!("'{doubled}'"),

@@ -18,7 +18,9 @@ mod writers;
 
 pub use batch::{BatchSink, NulledValues};
 pub use collation::Collations;
-pub use connection::{Answer, Connection, Interrupt, TableFacts, connect, quote_name, quote_table, split_table_name};
+pub use connection::{
+    Answer, Connection, Interrupt, TableFacts, connect, quote_name, quote_table, quote_text, split_table_name,
+};
 pub use cursor::{Clock, CursorColumn, CursorKind};
 pub use load::{Chunk, ChunkEncoder, Counts, Load, LoadMethod, Loader, RowNamer};
 pub use scan::Scan;

@@ -115,7 +115,13 @@ impl Step<'_> {
             _ => {}
         }
         let location = create.location.as_deref().map(|location| self.catalog.path(location)).transpose()?;
-        Ok(TableOptions { format, location, external: create.external, lifecycle_days: create.lifecycle })
+        Ok(TableOptions {
+            format,
+            location,
+            external: create.external,
+            lifecycle_days: create.lifecycle,
+            base_name: None,
+        })
     }
 
     pub fn create_view(&self, create: &CreateView) -> Result<()> {

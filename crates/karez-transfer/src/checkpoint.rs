@@ -4,6 +4,7 @@ use karez_core::{DatabaseUrl, Engine, Error, PartitionBy, PartitionSpec, Relatio
 use karez_warehouse::Table;
 use serde::{Deserialize, Serialize};
 
+use crate::Run;
 use crate::increment::CursorState;
 
 const FORMAT: u64 = 1;
@@ -75,5 +76,31 @@ impl Checkpoint {
         let ((what, before), (_, after)) =
             parts(self).into_iter().zip(parts(next)).find(|(before, after)| before != after)?;
         Some(format!("the {what} was {before:?} and is now {after:?}"))
+    }
+}
+
+/// What a target remembers of a transfer's cursor.
+pub enum SavedMark {
+    Nothing,
+    /// The checkpoint is another import's, or the rows that it counted are gone.
+    Foreign,
+    /// The mark as users write it; `None` if no row has been seen.
+    At(Option<String>),
+}
+
+impl Run {
+    /// For front ends whose users name the start on every run.
+    pub fn saved_mark(&self, transfer: &Transfer) -> Result<SavedMark> {
+        let table = self.warehouse.table(&transfer.target)?;
+        let saved = Checkpoint::of(table.as_ref(), &transfer.partition)?;
+        let (Some(table), Some(saved), Some(cursor)) = (table, saved, &transfer.cursor) else {
+            return Ok(SavedMark::Nothing);
+        };
+        let Some(state) = &saved.cursor else { return Ok(SavedMark::Nothing) };
+        let is_ours = saved.difference(&Checkpoint::new(&self.source.url, transfer)).is_none()
+            && state.column.eq_ignore_ascii_case(&cursor.column)
+            && (state.seen.is_some() || transfer.mode == Some(karez_core::Mode::Merge))
+            && !table.files(&transfer.partition)?.is_empty();
+        Ok(if is_ours { SavedMark::At(state.at.clone()) } else { SavedMark::Foreign })
     }
 }

@@ -15,6 +15,7 @@ mod row_hash;
 mod run;
 mod verify;
 
+pub use checkpoint::SavedMark;
 pub use export::{ExportReport, Exporter, export, row_number};
 pub use progress::Progress;
 pub use report::{CursorReport, Plan, PlannedColumn, Report, counted};

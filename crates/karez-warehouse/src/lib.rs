@@ -23,6 +23,7 @@ pub use alter::Alter;
 pub use catalog::{View, Warehouse};
 pub use change::{Commit, Counts};
 pub use compact::Compacted;
+pub use disk::{names, put_json, read_json, remove_durably, resolve};
 pub use load::{Committed, Keys, Load, LoadRequest, Staged, Writer};
 pub use partition::NULL_PARTITION;
 pub use read::Batches;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BinaryArray, BooleanArray, BooleanBufferBuilder, PrimitiveArray, StringArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
-    Int64Type, TimeUnit, TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType,
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Field, Float32Type, Float64Type, Int8Type, Int16Type,
+    Int32Type, Int64Type, TimeUnit, TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType,
     TimestampSecondType,
 };
 use base64::Engine;
@@ -16,7 +16,7 @@ use karez_core::{Error, Nesting, Result, Spelling, TextFormat, type_name};
 use super::number::{Excess, POWERS_OF_TEN, parse_boolean, parse_float, parse_scaled};
 use super::scan::{Span, Syntax};
 use super::time::{Clock, ticks_a_second};
-use super::{Fault, nested};
+use super::{Fault, is_string, nested};
 
 /// All that columns need to know of a format.
 pub struct Rules {
@@ -32,8 +32,8 @@ impl Rules {
         Ok(Self { syntax, clock, format: format.clone(), max_field_bytes: usize::MAX })
     }
 
-    pub fn field(&self, data_type: &DataType) -> FieldRules<'_> {
-        let is_string = data_type == &DataType::Utf8;
+    pub fn field(&self, field: &Field) -> FieldRules<'_> {
+        let (data_type, is_string) = (field.data_type(), is_string(field));
         let is_split = data_type.is_nested() && self.format.nesting != Nesting::Json;
         let other_marker = self.format.non_string_null_marker.as_ref().filter(|_| !is_string);
         FieldRules {
@@ -41,7 +41,7 @@ impl Rules {
             marker: other_marker.unwrap_or(&self.format.null_marker).as_bytes(),
             empty_is_null: !(is_string || is_split || data_type == &DataType::Binary),
             keeps_escapes: is_split,
-            missing: None,
+            missing: (!field.is_nullable()).then_some(Fault::Null),
         }
     }
 }
@@ -55,7 +55,7 @@ pub struct FieldRules<'a> {
     /// The items of a delimited collection are split first and unescaped after.
     keeps_escapes: bool,
     /// What NULL amounts to, in a column that can't hold it.
-    pub missing: Option<Fault>,
+    missing: Option<Fault>,
 }
 
 impl FieldRules<'_> {
@@ -289,7 +289,7 @@ impl Column for Bytes {
 
 /// Arrow's own check takes ten times as long on text that isn't ASCII.
 #[allow(unsafe_code)]
-fn into_strings(array: BinaryArray) -> Result<StringArray> {
+pub fn into_strings(array: BinaryArray) -> Result<StringArray> {
     let (offsets, values, nulls) = array.into_parts();
     let is_valid = values.is_ascii()
         || simdutf8::basic::from_utf8(&values)
@@ -315,6 +315,11 @@ pub fn new_column<'a>(
             let build = |values: Vec<bool>, nulls| -> ArrayRef { Arc::new(BooleanArray::new(values.into(), nulls)) };
             Box::new(Fixed { values: Vec::new(), nulls: NullRows::default(), parse: parse_boolean, build })
         }
+        // Sqoop writes MySQL's TINYINT(1) as a boolean.
+        DataType::Int8 if rules.format.spelling == Spelling::Java => primitive::<Int8Type>(data_type, move |text| {
+            let number = parse_scaled(text, 0, cut).or_else(|fault| parse_boolean(text).map(i128::from).or(Err(fault)));
+            number?.try_into().map_err(|_| Fault::OutOfRange)
+        }),
         DataType::Int8 => integer::<Int8Type>(data_type, cut),
         DataType::Int16 => integer::<Int16Type>(data_type, cut),
         DataType::Int32 => integer::<Int32Type>(data_type, cut),

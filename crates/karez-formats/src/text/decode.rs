@@ -117,7 +117,7 @@ impl Decoder {
         }
         let is_checked = simdutf8::basic::from_utf8(bytes).is_ok();
         let start =
-            |field| Ok((new_column(Field::data_type(field), &self.rules, is_checked, 0)?, self.field_rules(field)));
+            |field| Ok((new_column(Field::data_type(field), &self.rules, is_checked, 0)?, self.rules.field(field)));
         let mut columns: Vec<(Box<dyn Column>, FieldRules)> =
             self.projected.fields().iter().map(|field| start(field.as_ref())).collect::<Result<_>>()?;
         let mut scanner = Scanner::new(&self.rules.syntax, bytes);
@@ -158,12 +158,6 @@ impl Decoder {
         }
         let options = RecordBatchOptions::new().with_row_count(Some(rows - rejects.len()));
         Ok((RecordBatch::try_new_with_options(self.projected.clone(), arrays, &options)?, bad))
-    }
-
-    fn field_rules(&self, field: &Field) -> FieldRules<'_> {
-        let mut rules = self.rules.field(field.data_type());
-        rules.missing = (!field.is_nullable()).then_some(Fault::Null);
-        rules
     }
 
     /// Leaves exactly one span a column for each record.

@@ -7,7 +7,7 @@ use karez_core::{Context, Error, Result, TextFormat};
 
 use super::scan::{ByteSet, Positions, Scanner};
 use super::spell::{Slices, Speller, Values, View};
-use super::{Clash, charset, excerpt};
+use super::{Clash, charset, excerpt, is_string};
 
 /// A short string is copied as this many bytes and then cut, which spares a call.
 const SHORT: usize = 32;
@@ -83,7 +83,10 @@ impl Encoder {
     pub fn encode(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
         let start = out.len();
         let fields = batch.schema_ref().fields().iter().zip(batch.columns());
-        let views = fields.map(|(field, array)| self.speller.view(array, 0).at(|| format!("column {}", field.name())));
+        let views = fields.map(|(field, array)| {
+            let view = self.speller.view(array, 0).at(|| format!("column {}", field.name()))?;
+            Ok(View { is_string: is_string(field), ..view })
+        });
         let views = views.collect::<Result<Vec<_>>>()?;
         let mut outputs: Vec<Output> = views.iter().map(|view| self.output(view)).collect();
         outputs.iter_mut().rev().take(1).for_each(|output| output.is_last = true);

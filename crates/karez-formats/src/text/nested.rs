@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, ListArray, MapArray, StructArray};
 use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 use karez_core::{Error, Nesting, Result, TextFormat};
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
@@ -56,11 +56,13 @@ pub fn new_column<'a>(data_type: &'a DataType, rules: &'a Rules, level: usize) -
         DataType::List(item) => std::slice::from_ref(item),
         _ => &[],
     };
-    let child = |data_type| Ok((column::new_column(data_type, rules, false, last_level + 1)?, rules.field(data_type)));
+    let child = |field: &'a FieldRef| {
+        Ok((column::new_column(field.data_type(), rules, false, last_level + 1)?, rules.field(field)))
+    };
     Ok(Box::new(Nested {
         data_type,
         rules,
-        children: fields.iter().map(|field| child(field.data_type())).collect::<Result<_>>()?,
+        children: fields.iter().map(child).collect::<Result<_>>()?,
         delimiters: delimiter(&rules.format, level)?.zip(delimiter(&rules.format, last_level)?),
         offsets: vec![0],
         nulls: NullRows::default(),

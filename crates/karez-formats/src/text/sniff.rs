@@ -146,8 +146,7 @@ fn header(text: &[u8], format: &TextFormat, schema: &Schema) -> Option<Misfit> {
         let typed = fields(spans).into_iter().filter(|(field, _)| field.data_type().is_primitive());
         let fails = |(field, span): (&arrow::datatypes::FieldRef, Span)| {
             let mut column = new_column(field.data_type(), &rules, false, 0).ok()?;
-            let pushed =
-                rules.field(field.data_type()).push_value(span.of(text), span.flags, column.as_mut(), &mut Vec::new());
+            let pushed = rules.field(field).push_value(span.of(text), span.flags, column.as_mut(), &mut Vec::new());
             Some(pushed == Err(Fault::Malformed) && !span.of(text).iter().any(u8::is_ascii_digit))
         };
         typed.filter_map(fails).collect()

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder};
-use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{ArrowNativeType, DataType, Fields};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use karez_core::{Result, Spelling, TextFormat};
+use karez_core::{Error, Result, Spelling, TextFormat};
 
 use super::Clash;
+use super::column::into_strings;
 use super::nested::delimiter;
 use super::number::{write_decimal, write_float, write_integer};
 use super::scan::Syntax;
@@ -20,7 +21,7 @@ use super::time::{Clock, ticks_a_second, write_date};
 pub(super) struct View {
     pub values: Values,
     pub nulls: Option<NullBuffer>,
-    is_string: bool,
+    pub is_string: bool,
 }
 
 pub(super) enum Values {
@@ -98,18 +99,17 @@ impl Speller {
     /// NULL stays NULL. Raw binary that isn't UTF-8 is an error.
     pub fn to_strings(&self, array: &dyn Array) -> Result<StringArray> {
         let view = self.view(array, 0)?;
-        let (mut strings, mut text) = (StringBuilder::with_capacity(array.len(), 16 * array.len()), Vec::new());
+        let (mut text, mut offsets) = (Vec::with_capacity(16 * array.len()), Vec::with_capacity(array.len() + 1));
         let unfit = |clash: Clash| clash.error(format!("a value {}", clash.problem()));
+        offsets.push(0);
         for row in 0..array.len() {
-            if view.is_null(row) {
-                strings.append_null();
-                continue;
+            if !view.is_null(row) {
+                self.spell(&view, row, &mut text).map_err(unfit)?;
             }
-            text.clear();
-            self.spell(&view, row, &mut text).map_err(unfit)?;
-            strings.append_value(str::from_utf8(&text).map_err(|_| unfit(Clash::Charset))?);
+            offsets.push(i32::try_from(text.len()).map_err(|_| Error::data("a batch's text is longer than 2 GiB"))?);
         }
-        Ok(strings.finish())
+        into_strings(BinaryArray::try_new(OffsetBuffer::new(offsets.into()), text.into(), view.nulls)?)
+            .map_err(|_| unfit(Clash::Charset))
     }
 
     pub(super) fn null_marker(&self, view: &View) -> &[u8] {

@@ -216,12 +216,13 @@ impl Cursor<'_> {
         if self.0.is_empty() {
             return Some(Reading { seconds: 0, nanos: 0, offset: None });
         }
-        let is_compact = !(self.eat(" ") || self.eat("T")) || self.0.get(2).is_some_and(u8::is_ascii_digit);
+        let is_compact = !(self.eat(" ") || self.eat("T"))
+            || self.0.get(1..3).is_some_and(|next| next.iter().all(u8::is_ascii_digit));
         let (mut hour, minute, second) = if is_compact {
             (self.number(2, 2)?, self.number(2, 2)?, self.number(2, 2)?)
         } else {
-            let (hour, minute) = (self.number(1, 2)?, self.eat(":").then(|| self.number(2, 2))??);
-            (hour, minute, if self.eat(":") { self.number(2, 2)? } else { 0 })
+            let (hour, minute) = (self.number(1, 2)?, self.eat(":").then(|| self.number(1, 2))??);
+            (hour, minute, if self.eat(":") { self.number(1, 2)? } else { 0 })
         };
         let mut nanos = 0;
         if self.eat(".") {
@@ -270,7 +271,8 @@ fn offset_of_reading(zone: &TimeZone, seconds: i64) -> Option<i64> {
     candidates.into_iter().find(|&offset| offset_at(zone, seconds.saturating_sub(offset)) == offset)
 }
 
-fn find_zone(name: &str) -> Result<TimeZone> {
+/// An IANA name, or an offset such as `+08:00` or `GMT+8`.
+pub fn find_zone(name: &str) -> Result<TimeZone> {
     let fixed =
         Cursor(name.as_bytes()).offset().and_then(|seconds| Offset::from_seconds(seconds.try_into().ok()?).ok());
     fixed.map(TimeZone::fixed).or_else(|| TimeZone::get(name).ok().filter(|zone| !zone.is_unknown())).ok_or_else(|| {

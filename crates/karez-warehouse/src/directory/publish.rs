@@ -18,7 +18,7 @@ use crate::staging::Staging;
 use crate::table::{DataFile, Table};
 
 const SUCCESS_FILE: &str = "_SUCCESS";
-const PART_PREFIX: &str = "part-m-";
+const BASE_NAME: &str = "part";
 const HISTORY_LENGTH: usize = 200;
 
 pub fn publish(
@@ -93,7 +93,9 @@ fn refuse_strangers(table: &Table, removed: &[DataFile]) -> Result<()> {
         let name = file.path.file_name().unwrap_or_default().to_string_lossy();
         let hive = name.split_once('_').is_some_and(|(task, _)| task.len() == 6 && task.parse::<u32>().is_ok());
         let sqoop = [".parquet", ".avro", ".orc"].iter().any(|ending| name.ends_with(ending));
-        !(name.starts_with("part-") || hive || (sqoop && name.len() > Uuid::nil().to_string().len()))
+        let numbered =
+            name.rsplit_once("-m-").is_some_and(|(_, rest)| rest.get(..5).is_some_and(|it| it.parse::<u32>().is_ok()));
+        !(name.starts_with("part-") || numbered || hive || (sqoop && name.len() > Uuid::nil().to_string().len()))
     };
     match (table.target(), removed.iter().find(is_stranger)) {
         (Target::Directory(_), Some(file)) => Err(Error::invalid(format!(
@@ -166,14 +168,15 @@ impl NextFolder<'_> {
         if format_number == record.formats.len() {
             record.formats.push(format.clone());
         }
+        let prefix = format!("{}-m-", record.definition.options.base_name.as_deref().unwrap_or(BASE_NAME));
         let mut numbers = BTreeMap::new();
         for file in &change.add {
             let folder = folder_of(&file.partition);
             let number = match numbers.get(&folder) {
                 Some(last) => last + 1,
-                None => first_free_number(&self.next.join(&folder))?,
+                None => first_free_number(&self.next.join(&folder), &prefix)?,
             };
-            let name = folder.join(format!("{PART_PREFIX}{number:05}{}", format.extension()));
+            let name = folder.join(format!("{prefix}{number:05}{}", format.extension()));
             let staged = staging.path(&file.name);
             if let Some(modified) = file.modified {
                 File::open(&staged)
@@ -273,7 +276,7 @@ fn partition_folder(table: Option<&Table>, schema: &TableSchema, root: &Path, va
     }
 }
 
-fn first_free_number(folder: &Path) -> Result<u64> {
-    let number = |name: &String| name.strip_prefix(PART_PREFIX)?.split('.').next()?.parse::<u64>().ok();
+fn first_free_number(folder: &Path, prefix: &str) -> Result<u64> {
+    let number = |name: &String| name.strip_prefix(prefix)?.split('.').next()?.parse::<u64>().ok();
     Ok(disk::names(folder)?.iter().filter_map(number).max().map_or(0, |last| last + 1))
 }

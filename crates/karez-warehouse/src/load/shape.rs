@@ -165,6 +165,7 @@ impl Drift<'_> {
         let mut definition = table.definition().clone();
         if matches!(request.target, Target::Directory(_)) && request.options.format.is_some() {
             definition.options.format = request.options.format.clone();
+            definition.options.base_name = request.options.base_name.clone();
         }
         // A table that another program made may be spelled in ways that `stored_schema` would change.
         definition.schema = if schema == *old { schema } else { stored_schema(&schema)? };

@@ -44,7 +44,7 @@ fn an_external_table_never_loses_files_to_a_drop() {
         format: fixture.format.clone(),
         location: Some(location.clone()),
         external: true,
-        lifecycle_days: None,
+        ..TableOptions::default()
     };
     warehouse.create_table(&fixture.name, &schema(), &options).unwrap();
     assert_eq!(warehouse.table_over(&location).unwrap(), Some(fixture.name.clone()));

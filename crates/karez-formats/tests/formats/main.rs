@@ -1,0 +1,4 @@
+mod data;
+mod files;
+mod text;
+mod values;
