@@ -36,7 +36,7 @@ class Scene:
 
     def traced(self, *options):
         trace = self.karez.folder / "trace"
-        command = ["strace", "-f", "-qq", "-y", "-o", trace, *options, self.karez.binary, *self.command]
+        command = ["strace", "-f", "-qq", "-y", "-o", trace, *options, self.karez.binary, "--json", *self.command]
         result = subprocess.run(list(map(str, command)), env=self.karez.env, capture_output=True, text=True)
         return result, trace.read_text()
 
@@ -75,12 +75,14 @@ def test_a_kill_leaves_the_old_table_or_the_new(scene):
 def test_a_full_disk_is_reported_truly(scene):
     before, failures = sorted(path.relative_to(scene.saved) for path in scene.saved.rglob("*.*") if path.is_file()), 0
     for result in scene.faults("error=ENOSPC"):
-        assert "panicked" not in result.stderr
-        if result.returncode == 0 or "is published, but" in result.stderr:
+        # The fault may also hit one of the two messages.
+        message = result.stdout + result.stderr
+        assert "panicked" not in message
+        if result.returncode == 0 or "is published, but" in message:
             assert scene.rows() == NEW, result.stderr
         else:
             failures += 1
-            assert "No space left on device" in result.stderr and scene.rows() == OLD, result.stderr
+            assert "No space left on device" in message and scene.rows() == OLD, result.stderr
             warehouse = scene.karez.warehouse
             assert sorted(path.relative_to(warehouse) for path in warehouse.rglob("*.*") if path.is_file()) == before
     assert failures > 10

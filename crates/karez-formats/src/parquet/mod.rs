@@ -6,7 +6,7 @@ mod write;
 use karez_core::Error;
 use parquet::errors::ParquetError;
 pub use read::{PageRange, ParquetFile};
-pub use write::{ParquetWriter, Tuning};
+pub use write::{Efforts, ParquetWriter, Tuning};
 
 fn failure(error: ParquetError) -> Error {
     match error {

@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use jiff::Timestamp;
 use karez_core::{Cancel, FileFormat, Layout, Result, TableSchema};
 use karez_formats::FileWriter;
-use karez_formats::parquet::{ParquetWriter, Tuning};
+use karez_formats::parquet::{Efforts, ParquetWriter, Tuning};
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
@@ -65,6 +65,7 @@ pub struct Output {
     pub format: FileFormat,
     pub cancel: Cancel,
     managed: bool,
+    efforts: Efforts,
     budget: Arc<Budget>,
 }
 
@@ -77,6 +78,7 @@ impl Output {
             format: definition.options.format.clone().unwrap_or(FileFormat::PARQUET),
             cancel: cancel.clone(),
             managed: definition.options.format.is_none(),
+            efforts: Efforts::default(),
             budget: Arc::clone(&warehouse.budget),
         }
     }
@@ -88,7 +90,8 @@ impl Output {
 
     pub fn series(&self, partition: Values, row_group_bytes: usize) -> Series {
         let search_column = self.schema.key.iter().find(|name| !self.schema.partition_by.contains(name)).cloned();
-        let tuning = Tuning { row_group_bytes, search_column, delta_encoding: self.managed };
+        let tuning =
+            Tuning { row_group_bytes, search_column, delta_encoding: self.managed, efforts: self.efforts.clone() };
         Series { partition, tuning, open: None, finished: Vec::new() }
     }
 

@@ -17,7 +17,7 @@ use parquet::file::statistics::Statistics;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::compress::{Compressor, Effort};
+use super::compress::Compressor;
 use crate::parquet::failure;
 
 /// Longer bounds would swell the footer, and nobody searches by them.
@@ -96,7 +96,6 @@ pub struct Chunk {
     encodings: Vec<Encoding>,
     bounds: Bounds,
     page_bounds: Option<ColumnIndexBuilder>,
-    effort: Effort,
 }
 
 impl Chunk {
@@ -110,7 +109,6 @@ impl Chunk {
             nulls: 0,
             encodings: vec![Encoding::RLE],
             bounds: Bounds::Empty,
-            effort: Effort::default(),
         }
     }
 
@@ -131,7 +129,7 @@ impl Chunk {
         compressor: &Compressor,
     ) -> Result<()> {
         let page = Page::DataPage {
-            buf: compressor.compress(body, &mut self.effort)?.into(),
+            buf: compressor.compress(body, Some((self.descriptor.name(), encoding)))?.into(),
             num_values: count(values.len())?,
             encoding,
             def_level_encoding: Encoding::RLE,
@@ -174,7 +172,7 @@ impl Chunk {
         compressor: &Compressor,
     ) -> Result<(Pages, ColumnCloseResult)> {
         let dictionary = dictionary.map(|(body, num_values)| {
-            let buf = compressor.compress(body, &mut Effort::Usual)?.into();
+            let buf = compressor.compress(body, None)?.into();
             self.with_header(
                 Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false },
                 body.len(),

@@ -4,7 +4,6 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 
 use super::encoding;
 
@@ -12,6 +11,7 @@ const MAX_PAGE_BYTES: usize = 256 << 10;
 /// A dictionary of integers pays only if it beats packing them, so it needs more repeats than one of strings.
 const INTEGERS_PER_ENTRY: usize = 8;
 const STRINGS_PER_ENTRY: usize = 2;
+const MIN_SLOTS: usize = 1024;
 const HEAD_BYTES: usize = size_of::<u128>();
 /// For each length, the bits that a string of that length has in its head.
 const HEAD_MASKS: [u128; HEAD_BYTES + 1] = {
@@ -31,16 +31,52 @@ pub struct Dictionary {
     values_seen: usize,
     is_given_up: bool,
     hasher: RandomState,
-    integers: HashTable<(i64, u32)>,
-    strings: HashTable<StringEntry>,
+    slots: Slots,
+    integers: Vec<i64>,
+    /// Each string's head and its place in the page. Most repeated strings are short, and the head is all of them.
+    strings: Vec<(u128, Range<usize>)>,
 }
 
-/// Most repeated strings are short, and are told apart by their first bytes and their length alone.
-struct StringEntry {
-    head: u128,
-    in_page: Range<usize>,
-    hash: u64,
-    index: u32,
+/// A hash table of the entries' indices, kept so sparse that the first slot nearly always answers.
+#[derive(Default)]
+struct Slots {
+    /// An index plus one, or zero. The length is a power of two.
+    slots: Vec<u32>,
+    hashes: Vec<u64>,
+}
+
+impl Slots {
+    #[inline(always)]
+    fn find(&self, hash: u64, is_same: impl Fn(usize) -> bool) -> Option<u32> {
+        let mut slot = hash as usize;
+        loop {
+            let index = self.slots.get(slot & self.slots.len().wrapping_sub(1))?.checked_sub(1)?;
+            if is_same(index as usize) {
+                return Some(index);
+            }
+            slot = slot.wrapping_add(1);
+        }
+    }
+
+    /// Returns the new entry's index.
+    #[cold]
+    fn insert(&mut self, hash: u64) -> u32 {
+        let index = self.hashes.len();
+        self.hashes.push(hash);
+        let grows = 4 * index >= self.slots.len();
+        if grows {
+            self.slots = vec![0; (4 * self.slots.len()).max(MIN_SLOTS)];
+        }
+        let mask = self.slots.len() - 1;
+        for (index, hash) in self.hashes.iter().enumerate().skip(if grows { 0 } else { index }) {
+            let mut slot = *hash as usize & mask;
+            while self.slots[slot] != 0 {
+                slot = (slot + 1) & mask;
+            }
+            self.slots[slot] = index as u32 + 1;
+        }
+        index as u32
+    }
 }
 
 impl Dictionary {
@@ -54,7 +90,11 @@ impl Dictionary {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.page.len() + self.integers.allocation_size() + self.strings.allocation_size()
+        self.page.len()
+            + size_of_val(&self.slots.slots[..])
+            + size_of_val(&self.slots.hashes[..])
+            + size_of_val(&self.integers[..])
+            + size_of_val(&self.strings[..])
     }
 
     /// The strings that were added after the page had this size.
@@ -72,12 +112,11 @@ impl Dictionary {
     pub fn encode_integers(&mut self, values: &[i64], width: usize, out: &mut Vec<u8>) -> bool {
         self.encode(values, INTEGERS_PER_ENTRY, out, |this, value| {
             let hash = this.hasher.hash_one(value);
-            if let Some((_, index)) = this.integers.find(hash, |(known, _)| known == value) {
-                return *index;
-            }
-            this.integers.insert_unique(hash, (*value, this.entries), |(known, _)| this.hasher.hash_one(known));
-            this.page.extend_from_slice(&value.to_le_bytes()[..width]);
-            this.entries
+            this.slots.find(hash, |index| this.integers[index] == *value).unwrap_or_else(|| {
+                this.integers.push(*value);
+                this.page.extend_from_slice(&value.to_le_bytes()[..width]);
+                this.slots.insert(hash)
+            })
         })
     }
 
@@ -85,25 +124,18 @@ impl Dictionary {
         self.encode(ranges, STRINGS_PER_ENTRY, out, |this, range| {
             let value = &bytes[range.clone()];
             let head = head(&bytes[range.start..]) & HEAD_MASKS[value.len().min(HEAD_BYTES)];
-            let hash = if value.len() <= 2 * HEAD_BYTES {
-                this.hasher
-                    .hash_one(head ^ value.last_chunk().map_or(0, |tail| u128::from_le_bytes(*tail).rotate_left(29)))
-            } else {
-                this.hasher.hash_one(value)
+            let hash = if value.len() <= HEAD_BYTES { this.hasher.hash_one(head) } else { this.hasher.hash_one(value) };
+            let is_same = |index: usize| {
+                let (known_head, in_page) = &this.strings[index];
+                *known_head == head
+                    && in_page.len() == value.len()
+                    && (value.len() <= HEAD_BYTES || this.page[in_page.clone()] == *value)
             };
-            let is_same = |known: &StringEntry| {
-                known.head == head
-                    && known.in_page.len() == value.len()
-                    && (value.len() <= HEAD_BYTES || this.page[known.in_page.clone()] == *value)
-            };
-            if let Some(known) = this.strings.find(hash, is_same) {
-                return known.index;
-            }
-            encoding::plain_string(value, &mut this.page);
-            let in_page = this.page.len() - value.len()..this.page.len();
-            this.strings
-                .insert_unique(hash, StringEntry { head, in_page, hash, index: this.entries }, |known| known.hash);
-            this.entries
+            this.slots.find(hash, is_same).unwrap_or_else(|| {
+                encoding::plain_string(value, &mut this.page);
+                this.strings.push((head, this.page.len() - value.len()..this.page.len()));
+                this.slots.insert(hash)
+            })
         })
     }
 

@@ -68,7 +68,7 @@ pub fn differences(values: &[i64], out: &mut Vec<u8>) {
 }
 
 fn pack(group: &[u64; GROUP], width: u8, out: &mut Vec<u8>) {
-    // With the width known at compile time, the loop unrolls into constant shifts.
+    // With the width known at compile time, all shifts are constants.
     macro_rules! by_width {
         ($($known:literal)*) => {
             match width {
@@ -83,15 +83,23 @@ fn pack(group: &[u64; GROUP], width: u8, out: &mut Vec<u8>) {
 
 #[inline(always)]
 fn pack_at(group: &[u64; GROUP], width: usize, out: &mut Vec<u8>) {
-    let mut words = [0_u64; GROUP + 1];
-    for (number, value) in group.iter().enumerate() {
-        let (word, bit) = (number * width / 64, number * width % 64);
-        words[word] |= value << bit;
-        if bit + width > 64 {
-            words[word + 1] |= value >> (64 - bit);
-        }
+    let mut bytes = [0; 8 * GROUP + 8];
+    let (mut word, mut filled, mut end) = (0, 0, 0);
+    // The compiler would not unroll a loop this long.
+    macro_rules! each {
+        ($($number:literal)*) => {$(
+            word |= group[$number] << filled;
+            filled += width;
+            if filled >= 64 {
+                bytes[end..end + 8].copy_from_slice(&word.to_le_bytes());
+                (end, filled) = (end + 8, filled - 64);
+                word = group[$number] >> (width - filled);
+            }
+        )*};
     }
-    out.extend_from_slice(&words.map(u64::to_le_bytes).as_flattened()[..GROUP * width / 8]);
+    each!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+    bytes[end..end + 8].copy_from_slice(&word.to_le_bytes());
+    out.extend_from_slice(&bytes[..end + filled / 8]);
 }
 
 fn packed_run_header(values: usize, out: &mut Vec<u8>) {

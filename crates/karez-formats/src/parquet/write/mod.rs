@@ -23,6 +23,7 @@ use parquet::file::writer::SerializedFileWriter;
 
 use self::column::FlatColumn;
 use self::compress::Compressor;
+pub use self::compress::Efforts;
 use super::failure;
 
 const ROW_GROUP_ROWS: usize = 1 << 20;
@@ -36,11 +37,12 @@ pub struct Tuning {
     pub search_column: Option<String>,
     /// Packs integers as differences, which is smaller and faster, but which Hive 2 can't read.
     pub delta_encoding: bool,
+    pub efforts: Efforts,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { row_group_bytes: 16 << 20, search_column: None, delta_encoding: false }
+        Self { row_group_bytes: 16 << 20, search_column: None, delta_encoding: false, efforts: Efforts::default() }
     }
 }
 
@@ -66,7 +68,7 @@ impl<W: Write + Send> ParquetWriter<W> {
     }
 
     pub fn tuned(sink: W, schema: SchemaRef, compression: Compression, tuning: Tuning) -> Result<Self> {
-        let compressor = Compressor::new(compression)?;
+        let compressor = Compressor::new(compression, tuning.efforts.clone())?;
         let properties = Arc::new(WriterProperties::builder().set_compression(compressor.codec()).build());
         let root = ArrowSchemaConverter::new().convert(&schema).map_err(failure)?.root_schema_ptr();
         let sink = BufWriter::with_capacity(SINK_BUFFER_BYTES, sink);
