@@ -14,7 +14,8 @@ ALL_TYPES = {
     "postgres": (
         '(id int PRIMARY KEY, ok boolean, m numeric(22,4), d float8, "unit price" real, s text, at timestamp, '
         "ts timestamptz, day date, clock time, b bytea, wide numeric)",
-        "(1, true, 900719925474099312.0001, 1e7, 0.1, E'a,\\\\b\\n🦀', '2024-03-05 07:08:09.12', '2024-03-05 07:08:09', "
+        "(1, true, 900719925474099312.0001, 1e7, 0.1, E'a,\\\\b\\n🦀', '2024-03-05 07:08:09.12', "
+        "'2024-03-05 07:08:09', "
         "'2024-03-05', '07:08:09', '\\x00ff0a80', 1.5)",
     ),
 }
@@ -92,7 +93,8 @@ def test_update_and_upsert(connect, any_server):
 def test_a_hive_tables_partition_is_read_in_the_tables_format(sqoop, mysql):
     mysql.run("CREATE TABLE t (id INT, name TEXT)")
     sqoop.sql(
-        "CREATE TABLE h (id INT, name STRING) PARTITIONED BY (ds STRING) STORED AS TEXTFILE; INSERT INTO h PARTITION (ds) VALUES (1, NULL, 'a'), (2, 'x', 'b')"
+        "CREATE TABLE h (id INT, name STRING) PARTITIONED BY (ds STRING) STORED AS TEXTFILE; INSERT "
+        "INTO h PARTITION (ds) VALUES (1, NULL, 'a'), (2, 'x', 'b')"
     )
     assert "folder inside the input" in sqoop.fails("export --table t --export-dir warehouse/default.db/h")
     sqoop("export --table t --export-dir warehouse/default.db/h/ds=a")

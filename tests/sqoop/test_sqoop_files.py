@@ -84,7 +84,8 @@ def test_codecs(sqoop, people, flags, name, unpack):
 @pytest.fixture
 def typed(mysql):
     mysql.run(
-        "CREATE TABLE t (`class` TINYINT, `unit price` DECIMAL(22,4), at DATETIME(6), day DATE, b VARBINARY(4), f FLOAT)",
+        "CREATE TABLE t (`class` TINYINT, `unit price` DECIMAL(22,4), at DATETIME(6), day DATE, b "
+        "VARBINARY(4), f FLOAT)",
         "INSERT INTO t VALUES (-1, 900719925474099312.0001, '1970-01-02 08:00:00.123', '1970-01-03', x'00ff', 0.5)",
     )
 
@@ -159,7 +160,10 @@ def test_a_killed_run_leaves_the_old_rows(sqoop, mysql, karez, flag, copies):
         "CREATE TABLE t (id INT PRIMARY KEY, pad TEXT)",
         f"INSERT INTO t SELECT n, REPEAT('x', 1000) FROM {mysql.series(20_000)}",
     )
-    command = f"import --query 'SELECT * FROM t WHERE $CONDITIONS AND IF(id = 19000, SLEEP({{}}), 0) = 0' --target-dir data/t -m 1 {flag}"
+    command = (
+        f"import --query 'SELECT * FROM t WHERE $CONDITIONS AND IF(id = 19000, SLEEP({{}}), 0) = 0' "
+        f"--target-dir data/t -m 1 {flag}"
+    )
     sqoop(command.format(0))
     before = sqoop.text("data/t")
     stored = lambda: sum(path.stat().st_size for path in (sqoop.folder / "data").rglob("*") if path.is_file())  # noqa: E731
@@ -182,7 +186,8 @@ def test_queries_splits_and_bounds(connect, any_database):
     assert len(sqoop.lines("t")) == 4
     sqoop("import --table t --split-by k --boundary-query 'SELECT 10, 100' --columns id --target-dir bounded")
     sqoop(
-        "import -e 'SELECT a.id FROM t a WHERE $CONDITIONS' --split-by a.k --boundary-query 'SELECT 10, 100' --target-dir joined"
+        "import -e 'SELECT a.id FROM t a WHERE $CONDITIONS' --split-by a.k --boundary-query 'SELECT 10, "
+        "100' --target-dir joined"
     )
     assert sqoop.lines("bounded") == sqoop.lines("joined") == ["1", "2", "3"]
 

@@ -10,7 +10,8 @@ def described(sqoop, table):
 
 def test_a_new_table_has_sqoops_types_but_exact_decimals(sqoop, mysql):
     mysql.run(
-        "CREATE TABLE orders (a TINYINT, b SMALLINT, c TINYINT(1), d FLOAT, e DECIMAL(22,4), f DATETIME, g INT UNSIGNED, h TEXT)",
+        "CREATE TABLE orders (a TINYINT, b SMALLINT, c TINYINT(1), d FLOAT, e DECIMAL(22,4), f "
+        "DATETIME, g INT UNSIGNED, h TEXT)",
         "INSERT INTO orders VALUES (1, 2, 1, 0.1, 900719925474099312.0001, '2024-03-05 07:08:09', 4294967295, NULL)",
     )
     assert "Hive import complete." in sqoop("import --table orders --hive-import --hive-table shop.orders").stderr
@@ -27,7 +28,8 @@ def test_a_new_table_has_sqoops_types_but_exact_decimals(sqoop, mysql):
     fields = ["1", "2", "true", "0.1", "900719925474099312.0001", "2024-03-05 07:08:09.0", "4294967295", "\\N\n"]
     assert sqoop.text("warehouse/shop.db/orders").split("\x01") == fields
     sqoop(
-        "create-hive-table --table orders --hive-table mapped --map-column-hive 'e=DECIMAL(30%2C4),f=DATE,a=DECIMAL(5,1)'"
+        "create-hive-table --table orders --hive-table mapped --map-column-hive "
+        "'e=DECIMAL(30%2C4),f=DATE,a=DECIMAL(5,1)'"
     )
     assert described(sqoop, "mapped")[:6] == ["decimal(5,1)", "int", "boolean", "double", "decimal(30,4)", "date"]
     assert "more precise than date" in sqoop.fails("import --table orders --hive-import --hive-table mapped")
@@ -45,7 +47,10 @@ def test_rerun_appends_overwrites_or_fails(sqoop, people):
 
 
 def test_partitions(sqoop, people):
-    command = "import --table people --hive-import --hive-overwrite --hive-partition-key ds --delete-target-dir --target-dir tmp"
+    command = (
+        "import --table people --hive-import --hive-overwrite --hive-partition-key ds "
+        "--delete-target-dir --target-dir tmp"
+    )
     for day, most in [("01", 3), ("02", 3), ("01", 1)]:
         sqoop(f"{command} --hive-partition-value {day} --where 'id <= {most}'")
     sqoop("import --table people --target-dir warehouse/default.db/people/ds=03 --where 'id > 1'")
@@ -96,7 +101,8 @@ def test_a_table_over_a_folder_sees_each_load(sqoop, people):
     command = "import --table people --target-dir out --incremental lastmodified --check-column changed --merge-key id"
     assert "SET SERDEPROPERTIES ('serialization.null.format'='null')" in sqoop(command).stderr
     sqoop.sql(
-        f"CREATE EXTERNAL TABLE p (id INT, name STRING, changed STRING) ROW FORMAT DELIMITED FIELDS TERMINATED BY ',' LOCATION '{sqoop.folder}/out'"
+        "CREATE EXTERNAL TABLE p (id INT, name STRING, changed STRING) ROW FORMAT DELIMITED FIELDS "
+        f"TERMINATED BY ',' LOCATION '{sqoop.folder}/out'"
     )
     assert sqoop.sql("SELECT id FROM p WHERE name IS NULL") == [(2,)]
     people.run("UPDATE people SET name = NULL, changed = NOW() WHERE id = 1")
@@ -118,3 +124,10 @@ def test_flags_that_contradict_the_table_are_refused(sqoop, people, karez):
         assert "Delta table" in sqoop.fails(
             f"import --table people --append --target-dir warehouse/default.db/{folder}"
         )
+
+
+def test_a_new_table_does_not_adopt_another_imports_files(sqoop, people):
+    sqoop("import --table people --warehouse-dir lake")
+    assert "would become rows" in sqoop.fails("import --table people --warehouse-dir lake --hive-import")
+    sqoop("import --table people --warehouse-dir lake --hive-import --hive-overwrite")
+    assert sqoop.sql("SELECT count(*) FROM people") == [(3,)]

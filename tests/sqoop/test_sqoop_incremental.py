@@ -45,7 +45,8 @@ def test_append_starts_after_a_time_and_lastmodified_at_it(sqoop, mysql):
     )
     for mode, expected in [("append", ["2"]), ("lastmodified", ["1", "2"])]:
         sqoop(
-            f"import --table t --columns id --target-dir {mode} --incremental {mode} --check-column u --last-value '2012-02-01 11:0:00'"
+            f"import --table t --columns id --target-dir {mode} --incremental {mode} --check-column u "
+            "--last-value '2012-02-01 11:0:00'"
         )
         assert sqoop.lines(mode) == expected
     assert "--merge-key" in sqoop.fails(f"{MERGE} --columns id --target-dir lastmodified")
@@ -157,3 +158,21 @@ def test_the_merge_tool(sqoop, people, karez):
     sqoop("import --table people --as-parquetfile --target-dir second --where 'id = 2'")
     karez(*merge, "--onto", "first", "--new-data", "second", "--target-dir", "third")
     assert pyarrow.parquet.read_table(sqoop.parts("third")).sort_by("id")["name"].to_pylist() == ["ann", "bo", ""]
+
+
+@pytest.mark.parametrize(
+    "cursor", ["append --check-column id", "append --check-column u", "lastmodified --check-column u"]
+)
+def test_a_job_that_fills_a_partition_a_day_stores_each_row_once(sqoop, mysql, job, cursor):
+    mysql.run("CREATE TABLE t (id INT PRIMARY KEY, u DATETIME)", "INSERT INTO t VALUES (1, NOW())")
+    command = f"import --table t --hive-import --hive-overwrite --hive-partition-key ds --incremental {cursor}"
+    job("--create", "daily", "--", *sqoop.words(f"{command} --hive-partition-value none")[1:])
+    job("--exec", "daily", "--", "--hive-partition-value", "mon")
+    with closing(mysql.connect()) as slow:
+        slow.cursor().execute("BEGIN")
+        slow.cursor().execute("INSERT INTO t VALUES (2, NOW())")
+        mysql.run("INSERT INTO t VALUES (3, NOW())")
+        job("--exec", "daily", "--", "--hive-partition-value", "tue")
+        slow.cursor().execute("COMMIT")
+    job("--exec", "daily", "--", "--hive-partition-value", "wed")
+    assert sqoop.sql("SELECT id, ds FROM t ORDER BY id") == [(1, "mon"), (2, "wed"), (3, "tue")]

@@ -94,7 +94,7 @@ SPARK = """
 import json, sys
 from pyspark.sql import SparkSession
 loopback = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1", "spark.ui.enabled": "false"}
-spark = SparkSession.builder.master("local[1]").config(map=loopback | {"spark.sql.session.timeZone": "UTC"}).getOrCreate()
+spark = SparkSession.builder.master("local[1]").config(map=loopback).getOrCreate()
 for folder in sys.argv[1:]:
     frame = spark.read.format(folder.split("-")[0]).option("nullValue", "null").load(folder)
     print(json.dumps([list(row) for row in frame.selectExpr(*(f"string({name})" for name in frame.columns)).collect()]))
@@ -122,7 +122,8 @@ def test_spark_reads_each_format(sqoop, mysql):
     for folder in folders:
         layout, codec = folder.replace("csv", "text").split("-")
         sqoop(
-            f"import -D karez.native.types=true -D user.timezone=UTC --table t --as-{layout}file --compression-codec {codec} --target-dir {folder}"
+            f"import -D karez.native.types=true -D user.timezone=UTC --table t --as-{layout}file "
+            f"--compression-codec {codec} --target-dir {folder}"
         )
     command = ["env", "SPARK_LOCAL_IP=127.0.0.1", "TZ=UTC", sys.executable, "-c", SPARK, *folders]
     result = subprocess.run(command, cwd=sqoop.folder, capture_output=True, text=True)

@@ -124,6 +124,9 @@ pub enum CursorStart {
     CheckpointOr(String),
     /// Starts after this id or at this time (or reads everything), whatever the checkpoint says.
     At(Option<String>),
+    /// For a job whose runs write to different targets or replace one: it goes on from the `state` that its last run
+    /// reported, or else from `value`, and leaves out the rows that earlier runs took.
+    Carried { state: Option<String>, value: Option<String> },
 }
 
 /// Changes columns between the source and the target, for front ends that have their own type mapping.

@@ -107,10 +107,13 @@ fn unrecognised(tool: Tool, word: &str, next: Option<&str>, after: Option<Flag>)
         let bare = name.trim_start_matches('-');
         let two_words =
             next.map(|next| format!("{bare}-{next}")).filter(|whole| tool.flags().any(|flag| flag.name == whole));
-        let elsewhere = TOOLS.iter().find(|(other, ..)| other.flags().any(|flag| flag.name == bare));
+        let elsewhere = [tool, Tool::Import]
+            .into_iter()
+            .chain(TOOLS.map(|(other, ..)| other))
+            .find(|other| other.flags().any(|flag| flag.name == bare));
         let fix = match (two_words.as_deref(), elsewhere, closest_name(bare, tool.flags().map(|flag| flag.name))) {
-            (None, Some((other, ..)), _) if *other == tool => "pass the flag and its value as two arguments".into(),
-            (None, Some((other, ..)), _) => format!("it belongs to sqoop {other}, not to sqoop {tool}"),
+            (None, Some(other), _) if other == tool => "pass the flag and its value as two arguments".into(),
+            (None, Some(other), _) => format!("it belongs to sqoop {other}, not to sqoop {tool}"),
             (Some(close), ..) | (_, _, Some(close)) => format!("did you mean --{close}?"),
             _ => format!("see 'sqoop help {tool}'"),
         };

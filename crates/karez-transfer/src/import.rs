@@ -138,6 +138,10 @@ impl Run {
         (saved, checkpoint): (Option<&Checkpoint>, &Checkpoint),
     ) -> Result<Option<Increment>> {
         let Some(cursor) = &transfer.cursor else { return Ok(None) };
+        if let CursorStart::Carried { state, .. } = &cursor.start {
+            let state = state.as_deref().map(serde_json::from_str).transpose()?;
+            return Increment::begin(connection, scan, cursor, state, mode != Mode::Merge, &self.cancel).map(Some);
+        }
         let goes_on = matches!(mode, Mode::Append | Mode::Merge) && !matches!(cursor.start, CursorStart::At(_));
         let was_appended = saved.and_then(|saved| saved.cursor.as_ref()).is_some_and(|state| state.seen.is_some());
         let saved = saved.filter(|_| goes_on).and_then(|saved| Some((saved, saved.cursor.clone()?)));

@@ -80,6 +80,7 @@ impl Increment {
         let told = match (&cursor.start, &saved) {
             (CursorStart::At(value), _) => value.as_ref(),
             (CursorStart::CheckpointOr(value), None) => Some(value),
+            (CursorStart::Carried { value, .. }, None) => value.as_ref(),
             _ => None,
         };
         let old = match saved {
@@ -247,6 +248,7 @@ impl Increment {
             mark: self.new.at.clone(),
             gaps: self.new.gaps.len(),
             notes: self.notes,
+            state: serde_json::to_string(&self.new).ok(),
         };
         (self.new, report)
     }

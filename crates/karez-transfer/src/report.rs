@@ -35,6 +35,9 @@ pub struct CursorReport {
     pub mark: Option<String>,
     /// Ranges of ids below the mark that later runs will ask for again.
     pub gaps: usize,
+    /// For [`karez_core::CursorStart::Carried`].
+    #[serde(skip)]
+    pub state: Option<String>,
     pub notes: Vec<String>,
 }
 

@@ -13,7 +13,7 @@ use karez_transfer::{Report, Run};
 use karez_warehouse::Warehouse;
 
 use super::place::Place;
-use super::start::Start;
+use super::start::{Progress, Start};
 use super::{Call, database};
 use crate::import::show_progress;
 
@@ -31,12 +31,11 @@ pub struct Resolved {
     pub source: TableSchema,
 }
 
-/// `remembered` is a saved job's last value.
-pub fn one(call: &Call, remembered: Option<&str>) -> Result<Report> {
+pub fn one(call: &Call, job: Option<&Progress>) -> Result<Report> {
     let import = Import::lower(&call.arguments, None, call.arguments.has("hive-import"))?;
     import.warnings.iter().for_each(|warning| call.log.warn(warning));
     let importer = Importer::connect(call)?;
-    let report = importer.import(import, remembered)?;
+    let report = importer.import(import, job)?;
     call.log.json(&report);
     Ok(report)
 }
@@ -126,7 +125,7 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
-    fn import(&self, mut import: Import, remembered: Option<&str>) -> Result<Report> {
+    fn import(&self, mut import: Import, job: Option<&Progress>) -> Result<Report> {
         let log = self.call.log;
         let Resolved { place, mapping, source } = self.resolve(&import)?;
         self.apply_bounds(&mut import, &source)?;
@@ -157,14 +156,8 @@ impl<'a> Importer<'a> {
             transfer.cursor = Some(cursor.clone());
             let column_type =
                 all_columns.position(&cursor.column).map(|position| all_columns.columns.field(position).data_type());
-            let value = remembered.or(incremental.last_value.as_deref());
-            let start = Start {
-                value,
-                is_remembered: remembered.is_some(),
-                is_exclusive: incremental.is_append,
-                column_type,
-                zone,
-            };
+            let value = incremental.last_value.as_deref();
+            let start = Start { value, job, is_exclusive: incremental.is_append, column_type, zone };
             cursor.start = start.choose(import.mode, &self.run.saved_mark(&transfer)?, log);
             transfer.cursor = Some(cursor);
         }

@@ -1,5 +1,4 @@
-//! Saved jobs. What a job has loaded is known from its target's checkpoint, which is committed with the rows; the last
-//! value here only serves a target that has none.
+//! Saved jobs. A job's progress serves a target without a checkpoint of its own, such as each day's new partition.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -11,6 +10,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use serde::{Deserialize, Serialize};
 
 use super::log::Log;
+use super::start::Progress;
 use super::{Call, import};
 
 #[derive(Serialize, Deserialize)]
@@ -21,7 +21,7 @@ struct Job {
     folder: PathBuf,
     /// The password that it was created with was left out.
     needs_password: bool,
-    last_value: Option<String>,
+    progress: Progress,
 }
 
 /// Records of one kind, each in a file of the warehouse.
@@ -126,8 +126,13 @@ fn create(call: &Call, shelf: &Shelf, name: &str) -> Result<()> {
             "The password is not saved. Give it to each run in KAREZ_PASSWORD, or create the job with --password-file.",
         );
     }
-    let job =
-        Job { tool: tool.to_string(), arguments, folder: std::env::current_dir()?, needs_password, last_value: None };
+    let job = Job {
+        tool: tool.to_string(),
+        arguments,
+        folder: std::env::current_dir()?,
+        needs_password,
+        progress: Progress::default(),
+    };
     put_json(&shelf.path(name), &job)
 }
 
@@ -137,7 +142,7 @@ fn execute(call: &Call, shelf: &Shelf, name: &str) -> Result<()> {
     let mut job = shelf.job(name)?;
     let tool = find_tool(&job.tool)?;
     let overrides = inner(call, tool, &call.arguments.rest)?;
-    let remembered = job.last_value.clone().filter(|_| !overrides.has("last-value"));
+    let progress = if overrides.has("last-value") { Progress::default() } else { job.progress.clone() };
     let mut saved = job.arguments.clone();
     const LOGINS: [&str; 3] = ["password", "P", "password-file"];
     if LOGINS.iter().any(|flag| overrides.has(flag)) {
@@ -165,10 +170,10 @@ fn execute(call: &Call, shelf: &Shelf, name: &str) -> Result<()> {
         return inner.run(tool);
     }
     inner.check(tool)?;
-    let Some(mark) = import::one(&inner, remembered.as_deref())?.cursor.and_then(|cursor| cursor.mark) else {
+    let Some(cursor) = import::one(&inner, Some(&progress))?.cursor else {
         return Ok(());
     };
-    job.last_value = Some(mark);
+    job.progress = Progress { last_value: cursor.mark, state: cursor.state };
     put_json(&shelf.path(name), &job).at(|| "the rows are loaded, but the job was not updated")?;
     inner.log.info(format_args!("Updated data for job: {name}"));
     Ok(())
@@ -189,7 +194,7 @@ fn show(log: Log, shelf: &Shelf, name: &str) -> Result<()> {
         _ => flag.replace('-', "."),
     };
     let mut options = serde_json::Map::new();
-    let kept = job.last_value.iter().map(|value| ("last-value", value.as_str()));
+    let kept = job.progress.last_value.iter().map(|value| ("last-value", value.as_str()));
     for (flag, value) in kept.chain(job.arguments.flags.iter().map(|(flag, value)| (flag.as_str(), value.as_str()))) {
         let value = match (flag, value) {
             ("incremental", "append") => "AppendRows",

@@ -29,6 +29,17 @@ impl Place {
         let target = Target::Table(name.clone());
         let Some(table) = warehouse.table(&target)? else {
             let format = import.format.for_hive();
+            if let Some(folder) = location.as_ref().filter(|_| import.mode != Mode::Replace)
+                && names(folder)?.iter().any(|name| !name.starts_with(['.', '_']) && folder.join(name).is_file())
+            {
+                return Err(Error::invalid(format!(
+                    "{} holds files, which would become rows of the new table {name}",
+                    folder.display()
+                ))
+                .with_fix(
+                    "replace them with --hive-overwrite, or first create a table over them in their own format",
+                ));
+            }
             let options = TableOptions {
                 format: Some(format.clone()),
                 location: location.clone(),

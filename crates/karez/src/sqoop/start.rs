@@ -5,15 +5,23 @@ use arrow::datatypes::{DataType, TimestampMicrosecondType};
 use karez_core::{CursorStart, Mode, TextFormat, instant_type};
 use karez_formats::text::parse_strings;
 use karez_transfer::SavedMark;
+use serde::{Deserialize, Serialize};
 
 use super::log::Log;
 
 const MICROS_A_DAY: i128 = 86_400_000_000;
 
+/// How far a saved job has come.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub last_value: Option<String>,
+    /// The cursor's whole state, with the ids that may still commit and the rows that will be read again.
+    pub state: Option<String>,
+}
+
 pub struct Start<'a> {
     pub value: Option<&'a str>,
-    /// The value is a mark that a saved job kept, not one that the user typed.
-    pub is_remembered: bool,
+    pub job: Option<&'a Progress>,
     /// `--incremental append` starts after a time, and `lastmodified` at it.
     pub is_exclusive: bool,
     pub column_type: Option<&'a DataType>,
@@ -41,7 +49,7 @@ impl Start<'_> {
             Some(DataType::Date32) => MICROS_A_DAY,
             _ => return Some(value.to_owned()),
         };
-        let step = unit * i128::from(self.is_exclusive && !self.is_remembered);
+        let step = unit * i128::from(self.is_exclusive);
         let is_instant = matches!(self.column_type, Some(DataType::Timestamp(_, Some(_))));
         let micros = Start { zone: self.zone.clone().filter(|_| is_instant), ..*self }.rank(value);
         let next = micros.and_then(|micros| jiff::Timestamp::from_microsecond((micros + step).try_into().ok()?).ok());
@@ -50,18 +58,31 @@ impl Start<'_> {
     }
 
     pub fn choose(&self, mode: Mode, saved: &SavedMark, log: Log) -> CursorStart {
-        let mark = match saved {
-            _ if !matches!(mode, Mode::Append | Mode::Merge) => return CursorStart::At(self.told()),
-            SavedMark::Foreign => return CursorStart::At(self.told()),
-            // If an overlapping run commits first, this one goes on from its checkpoint.
-            SavedMark::Nothing | SavedMark::At(None) => {
-                return self.told().map_or(CursorStart::Checkpoint, CursorStart::CheckpointOr);
+        let adds = matches!(mode, Mode::Append | Mode::Merge);
+        let rank = |value: Option<&str>| value.and_then(|value| self.rank(value));
+        match (self.job, saved) {
+            // The target is ahead of the job if a run was killed between its commit and its note.
+            (Some(job), SavedMark::At(mark))
+                if adds && job.state.is_some() && rank(mark.as_deref()) >= rank(job.last_value.as_deref()) =>
+            {
+                CursorStart::Checkpoint
             }
-            SavedMark::At(Some(mark)) => mark,
-        };
+            (Some(job), _) if job.state.is_some() || !adds => {
+                CursorStart::Carried { state: job.state.clone(), value: self.told() }
+            }
+            (_, SavedMark::At(Some(mark))) if adds => self.against_mark(mode, mark, log),
+            // If an overlapping run commits first, this one goes on from its checkpoint.
+            (_, SavedMark::Nothing | SavedMark::At(None)) if adds => {
+                self.told().map_or(CursorStart::Checkpoint, CursorStart::CheckpointOr)
+            }
+            _ => CursorStart::At(self.told()),
+        }
+    }
+
+    fn against_mark(&self, mode: Mode, mark: &str, log: Log) -> CursorStart {
         let (asked, reached) = (self.value.map(|value| self.rank(value)), self.rank(mark));
         match mode {
-            _ if self.is_remembered || asked == Some(reached) => {}
+            _ if asked == Some(reached) => {}
             // The cursor reports a value that isn't one.
             _ if asked == Some(None) => return CursorStart::At(self.told()),
             Mode::Merge if asked.flatten() < reached => return CursorStart::At(self.told()),
