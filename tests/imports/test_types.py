@@ -95,6 +95,16 @@ def test_a_value_that_cannot_be_kept_stops_the_run(karez, request, kind, column_
     assert karez.rows("ods.t") == [(7, None)]
 
 
+@pytest.mark.parametrize(("charset", "code"), [("gbk", "AAA1"), ("cp1250", "81")])
+def test_a_character_that_unicode_lacks_is_not_turned_into_a_question_mark(karez, any_mysql, charset, code):
+    any_mysql.run(f"CREATE TABLE t (id int PRIMARY KEY, v text CHARACTER SET {charset})")
+    any_mysql.run(f"INSERT INTO t VALUES (1, 'why?'), (2, NULL), (3, X'3F{code}')")
+    assert any_mysql.run("SELECT v FROM t WHERE id = 3") == [("??",)]
+    assert "id = 3" in karez.fails("import", any_mysql.url, "t", "--to", "ods.t")
+    karez("import", any_mysql.url, "t", "--to", "ods.t", "--where", "id < 3")
+    assert karez.rows("ods.t") == [(1, "why?"), (2, None)]
+
+
 def test_rows_over_sixteen_megabytes(karez, any_server):
     kind = "text" if any_server.kind == "postgres" else "longtext"
     # Around the size at which MySQL starts another packet.

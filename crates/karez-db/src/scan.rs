@@ -9,7 +9,7 @@ use karez_core::{
 };
 
 use crate::connection::{ResultColumn, quote_name, quote_table, split_table_name};
-use crate::{Connection, TableFacts};
+use crate::{Connection, TableFacts, mysql};
 
 #[derive(Clone, Debug)]
 pub struct Scan {
@@ -80,8 +80,11 @@ impl Scan {
             let name = &available[position].name;
             let value =
                 position.checked_sub(stored).map_or_else(|| quote_name(engine, name), |n| computed[n].1.clone());
-            available[position].read(&value)
+            let collation = facts.columns.get(name).and_then(|known| known.collation.as_deref());
+            let checked = collation.filter(|_| engine == Engine::Mysql).and_then(|name| mysql::checked_text(&value, name));
+            checked.unwrap_or_else(|| available[position].read(&value))
         });
+        let expressions = expressions.collect();
         let mut schema = TableSchema::new(chosen.iter().map(|&position| fields[position].clone()).collect::<Vec<_>>());
         let levels = &chosen[chosen.len() - partition_by.len()..];
         schema.partition_by = levels.iter().map(|&position| available[position].name.clone()).collect();
@@ -99,7 +102,7 @@ impl Scan {
             facts,
             split_by: split_by.map(|position| available[position].name.clone()),
             unfit_values: selection.unfit_values,
-            expressions: expressions.collect(),
+            expressions,
             probe,
             available,
         })

@@ -15,7 +15,9 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 const HANDSHAKE_FAILED: &str = "the TLS handshake failed";
 
 pub fn client_config(tls: &Tls) -> Result<ClientConfig> {
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    // aws-lc spends 40 ms gathering entropy at its first use, which is longer than a small table's whole import.
+    #[allow(deprecated)]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
     let mut roots = RootCertStore::empty();
     if tls.mode >= TlsMode::VerifyCa {
         roots.add_parsable_certificates(match &tls.root_certificate {

@@ -51,6 +51,7 @@ impl Run {
         let run = |(transfer, facts, outcome): &(&Transfer, Option<TableFacts>, OnceLock<Result<Report>>)| {
             outcome.get_or_init(|| self.import_knowing(transfer, facts.clone()));
         };
+        self.has_many_tables.store(jobs.len() > 1, Relaxed);
         let next = AtomicUsize::new(0);
         std::thread::scope(|scope| {
             let work = || std::iter::from_fn(|| small.get(next.fetch_add(1, Relaxed))).for_each(|job| run(job));

@@ -59,7 +59,7 @@ impl Run {
         let rows = scan.estimate_rows(connection)?;
         let is_large = rows >= PARALLEL_ROWS
             || (scan.facts.bytes >= PARALLEL_BYTES && rows >= 1000)
-            || self.source.parallel.is_some();
+            || (self.source.parallel.is_some() && !self.has_many_tables.load(Relaxed));
         Ok((rows, if is_large { Splits::plan(connection, scan, self.pool.readers, rows)? } else { Splits::whole() }))
     }
 

@@ -1,6 +1,7 @@
 //! One run against one source: its connections, limits and retries.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
@@ -25,6 +26,8 @@ pub struct Run {
     pub(crate) pool: Arc<Pool>,
     pub(crate) progress: Arc<Progress>,
     pub(crate) throttle: Option<Throttle>,
+    /// Then `--parallel` is spent on tables side by side, not on dividing small ones.
+    pub(crate) has_many_tables: AtomicBool,
 }
 
 impl Run {
@@ -33,7 +36,7 @@ impl Run {
         let pool = Pool::new(&source, cancel.clone());
         pool.with(|_| Ok(()))?;
         let throttle = source.max_rows_per_second.map(Throttle::new);
-        Ok(Self { source, warehouse, cancel, pool, progress: Arc::default(), throttle })
+        Ok(Self { source, warehouse, cancel, pool, progress: Arc::default(), throttle, has_many_tables: false.into() })
     }
 
     pub fn progress(&self) -> Arc<Progress> {

@@ -105,6 +105,18 @@ fn text(value: &str) -> String {
     quote_text(Engine::Mysql, value)
 }
 
+/// The server turns a character that Unicode lacks into `?` without a word. This SQL makes such a value arrive as
+/// bytes that are no UTF-8, so that it stops the run.
+pub fn checked_text(column: &str, collation: &str) -> Option<String> {
+    let is_whole = ["utf", "ucs2", "latin1", "gb18030", "binary"].iter().any(|charset| collation.starts_with(charset));
+    let converted = format!("CONVERT({column} USING utf8mb4)");
+    let marks = |text: &str| format!("LENGTH({text}) - LENGTH(REPLACE({text}, '?', ''))");
+    (!is_whole).then(|| {
+        let kept = format!("IF({} = {}, CAST({converted} AS BINARY), NULL)", marks(column), marks(&converted));
+        format!("COALESCE({kept}, CONCAT(X'FF', CAST(LEFT({column}, 50) AS BINARY)))")
+    })
+}
+
 fn schema_name(schema: Option<&str>) -> String {
     schema.map_or_else(|| "DATABASE()".to_owned(), text)
 }
