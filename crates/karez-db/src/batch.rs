@@ -11,11 +11,13 @@ use arrow::util::{bit_util, display::array_value_to_string};
 use karez_core::{Error, Result, UnfitValues, type_name};
 
 use crate::Scan;
+use crate::socket::{Fields, Row, malformed};
 use crate::values::POWERS_OF_TEN;
 
 /// A batch ends at either limit, so that it is still in the processor's cache when it is encoded.
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 1 << 20;
+const SHORT_BYTES: usize = 64;
 
 pub type BatchSink<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 
@@ -70,6 +72,20 @@ impl ColumnBuilder {
         self.ends.push(self.values.len() as i32);
     }
 
+    /// Takes `length` bytes. A short value is copied with what follows it and then cut, which needs no call or branch.
+    #[inline(always)]
+    pub fn push_from(&mut self, fields: &mut Fields<'_>, length: usize) -> Option<()> {
+        let (window, end) = (fields.0.first_chunk::<SHORT_BYTES>(), self.values.len() + length);
+        let bytes = fields.bytes(length)?;
+        match window {
+            Some(window) if length <= SHORT_BYTES => self.values.extend_from_slice(window),
+            _ => self.values.extend_from_slice(bytes),
+        }
+        self.values.truncate(end);
+        self.ends.push(end as i32);
+        Some(())
+    }
+
     #[inline(always)]
     pub fn push_decimal(&mut self, value: Option<i128>, spelling: impl FnOnce() -> String) {
         match value {
@@ -105,7 +121,11 @@ impl ColumnBuilder {
 
     fn finish(&mut self, data_type: &DataType) -> Result<ArrayRef> {
         let rows = self.len();
-        let room = MutableBuffer::new(if self.width == 0 { self.values.len() * 9 / 8 } else { self.values.len() });
+        let room = MutableBuffer::new(if self.width == 0 {
+            self.values.len() * 9 / 8 + SHORT_BYTES
+        } else {
+            self.values.len()
+        });
         let values = Buffer::from(std::mem::replace(&mut self.values, room));
         let nulls = (!self.null_rows.is_empty()).then(|| {
             let mut valid = vec![u8::MAX; rows.div_ceil(8)];
@@ -170,6 +190,18 @@ impl<'a> BatchBuilder<'a> {
         self.rows += 1;
         self.bytes += bytes;
         if self.rows >= BATCH_ROWS || self.bytes >= BATCH_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    /// `decode` goes a column at a time, so that it chooses how to decode once for many values.
+    pub fn add_rows(
+        &mut self,
+        rows: &mut [Row<'_>],
+        decode: impl FnOnce(&mut [Row<'_>], &mut [ColumnBuilder]) -> Option<()>,
+    ) -> Result<()> {
+        let bytes = rows.iter().map(|row| row.len().unsigned_abs()).sum();
+        decode(rows, &mut self.columns).filter(|()| rows.iter().all(|row| row.len() == 0)).ok_or_else(malformed)?;
+        self.rows += rows.len() - 1;
+        self.end_row(bytes)
     }
 
     pub fn finish(mut self) -> Result<NulledValues> {

@@ -81,7 +81,8 @@ impl Scan {
             let value =
                 position.checked_sub(stored).map_or_else(|| quote_name(engine, name), |n| computed[n].1.clone());
             let collation = facts.columns.get(name).and_then(|known| known.collation.as_deref());
-            let checked = collation.filter(|_| engine == Engine::Mysql).and_then(|name| mysql::checked_text(&value, name));
+            let checked =
+                collation.filter(|_| engine == Engine::Mysql).and_then(|name| mysql::checked_text(&value, name));
             checked.unwrap_or_else(|| available[position].read(&value))
         });
         let expressions = expressions.collect();

@@ -13,6 +13,8 @@ use socket2::{SockRef, TcpKeepalive};
 use crate::tls;
 
 const READ_BUFFER_BYTES: usize = 1 << 19;
+const BLOCK_ROWS: usize = 128;
+const BLOCK_BYTES: usize = 1 << 16;
 
 fn dial(url: &DatabaseUrl) -> Result<TcpStream> {
     let attempt = || {
@@ -158,6 +160,24 @@ impl Socket {
         self.take(N)?.first_chunk().copied().ok_or_else(malformed)
     }
 
+    /// Takes the whole rows that lie next in the buffer, up to as many as the processor's cache holds. `frame` gives
+    /// the sizes of a row's header and body, and `None` for any other message. Each row comes with the count of bytes
+    /// that follow it, which a decoder may look into.
+    #[inline]
+    pub fn take_rows(&mut self, frame: impl Fn(&[u8]) -> Option<(usize, usize)>) -> Vec<Row<'_>> {
+        let (mut rows, limit) = (Vec::with_capacity(BLOCK_ROWS), self.start + BLOCK_BYTES);
+        while rows.len() < BLOCK_ROWS
+            && self.start < limit
+            && let rest = &self.buffer[self.start..self.end]
+            && let Some((header, body)) = frame(rest)
+            && let Some(beyond) = rest.len().checked_sub(header + body)
+        {
+            rows.push(Row { fields: Fields(&rest[header..]), beyond });
+            self.start += header + body;
+        }
+        rows
+    }
+
     #[inline(never)]
     fn fill(&mut self, count: usize) -> Result<()> {
         // The buffer grows only when results fill it, so that a short run stays small.
@@ -192,6 +212,23 @@ fn broken(error: io::Error) -> Error {
 pub fn malformed() -> Error {
     Error::new(karez_core::ErrorKind::Database, "the server's answer breaks its protocol")
         .with_fix("check that the URL's scheme and port belong together")
+}
+
+pub struct Row<'a> {
+    pub fields: Fields<'a>,
+    /// The bytes at the end of `fields` that belong to later messages.
+    beyond: usize,
+}
+
+impl<'a> Row<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { fields: Fields(bytes), beyond: 0 }
+    }
+
+    /// Of what has not been read yet.
+    pub fn len(&self) -> isize {
+        self.fields.0.len().cast_signed() - self.beyond.cast_signed()
+    }
 }
 
 /// Reads a message front to back; `None` means that it ended early.

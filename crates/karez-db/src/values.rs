@@ -43,6 +43,35 @@ pub fn parse_decimal(text: &[u8], scale: u8) -> Option<i128> {
     Some(if negative { -magnitude } else { magnitude })
 }
 
+/// A decimal of at most 16 characters and exactly `scale` decimals at the start of `text`, with no branch on its length.
+#[inline(always)]
+pub fn parse_small_decimal(text: &[u8], length: usize, scale: u8) -> Option<i64> {
+    const EACH_BYTE: u128 = u128::MAX / 0xFF;
+    let is_negative = *text.first()? == b'-';
+    let (window, length) =
+        (*text.get(usize::from(is_negative)..)?.first_chunk()?, length.checked_sub(is_negative.into())?);
+    if length > 16 || length <= scale.into() {
+        return None;
+    }
+    // The digits' values, with the last in the highest byte.
+    let mut digits = (u128::from_le_bytes(window) ^ (EACH_BYTE * 0x30)) << (8 * (16 - length));
+    if scale > 0 {
+        let point = 8 * (15 - scale);
+        digits ^= u128::from(b'.' ^ b'0') << point;
+        let (whole, mark) = (digits & ((1 << point) - 1), digits & (0xFF << point));
+        digits = Some(digits ^ whole ^ whole << 8).filter(|_| mark == 0)?;
+    }
+    let eight = |digits: u64| {
+        let pairs = (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF;
+        let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_FFFF_0000_FFFF;
+        (fours.wrapping_mul(10_000) + (fours >> 32)) & 0xFFFF_FFFF
+    };
+    let are_digits = (digits.wrapping_add(EACH_BYTE * 0x76) | digits) & (EACH_BYTE * 0x80) == 0;
+    let magnitude =
+        are_digits.then(|| eight(digits as u64) * 100_000_000 + eight((digits >> 64) as u64))?.cast_signed();
+    Some(if is_negative { -magnitude } else { magnitude })
+}
+
 /// The usual case: exactly `scale` decimals, within 64 bits.
 #[inline]
 fn parse_short(digits: &[u8], scale: u8) -> Option<u64> {

@@ -20,7 +20,7 @@ use crate::reread::Rereads;
 use crate::{Plan, PlannedColumn, Report, Run};
 
 /// A small table spends most of its time waiting for the disk, after it has given its connection back.
-const SMALL_TABLES_PER_READER: usize = 8;
+const SMALL_TABLES_PER_READER: usize = 4;
 
 impl Run {
     pub fn import(&self, transfer: &Transfer) -> Result<Report> {
@@ -97,7 +97,12 @@ impl Run {
         };
         let reshape = transfer.reshape.as_deref().map(|reshape| (reshape, &shape));
         let stage = || Stage { writer: load.writer(), rereads: rereads.get(), reshape };
-        let reading = self.read(lead, (&scan, likely.as_ref().unwrap_or(&scan)), &mut in_snapshot, &stage)?;
+        let reading = self.read(
+            lead,
+            (&scan, likely.as_ref().unwrap_or(&scan)),
+            transfer.cursor.is_some().then_some(&mut in_snapshot),
+            &stage,
+        )?;
 
         let cursor;
         (checkpoint.cursor, cursor) = increment.map(|increment| increment.finish(rereads.get())).unzip();

@@ -40,11 +40,13 @@ pub struct Reading<T> {
 }
 
 /// Runs in the snapshot before any row is read, and may narrow the scan.
-pub type InSnapshot<'a> = &'a mut (dyn FnMut(&mut dyn Connection, &mut Scan) -> Result<()> + Send);
+pub type InSnapshot<'a> = Option<&'a mut dyn FnMut(&mut dyn Connection, &mut Scan) -> Result<()>>;
 
 /// What the threads of one read share.
 struct Shared<'a> {
     run: &'a Run,
+    /// Which is a snapshot by itself, and too short to be worth a second thread.
+    is_one_statement: bool,
     stop: Cancel,
     failure: OnceLock<Error>,
     /// The way to end the query of each reader that is still at work, by session id.
@@ -72,10 +74,12 @@ impl Run {
         consumer: &(dyn Fn() -> C + Sync),
     ) -> Result<Reading<C::Output>> {
         let (estimate, splits) = self.divide(&mut *lead, likely)?;
+        let is_small = splits.readers == 1 && estimate < PARALLEL_ROWS && scan.facts.is_transactional;
         let mut readers = vec![lead];
         readers.extend((1..splits.readers).map_while(|_| self.pool.try_take()));
         let shared = Shared {
             run: self,
+            is_one_statement: is_small && in_snapshot.is_none(),
             stop: self.cancel.child(),
             failure: OnceLock::new(),
             sessions: Mutex::new(readers.iter().map(|reader| (reader.session_id(), reader.interrupt())).collect()),
@@ -133,12 +137,15 @@ impl<'a> Shared<'a> {
         in_snapshot: InSnapshot<'_>,
         consumer: &(dyn Fn() -> C + Sync),
     ) -> Result<Reading<C::Output>> {
-        let snapshot = open_snapshot(&scan, &mut readers, &mut || self.run.pool.try_spare())?;
+        let snapshot = match self.is_one_statement {
+            true => SnapshotMethod::OneConnection,
+            false => open_snapshot(&scan, &mut readers, &mut || self.run.pool.try_spare())?,
+        };
         if snapshot == SnapshotMethod::OneConnection {
             readers.drain(1..).for_each(|reader| self.release(reader));
             splits = Splits::whole();
         }
-        in_snapshot(&mut *readers[0], &mut scan)?;
+        in_snapshot.map_or(Ok(()), |narrow| narrow(&mut *readers[0], &mut scan))?;
         let (scan, splits) = (&scan, &splits);
         let outputs = thread::scope(|scope| {
             let spawn = |reader| {
@@ -147,6 +154,9 @@ impl<'a> Shared<'a> {
                 })
             };
             match <[Lease<'_>; 1]>::try_from(readers) {
+                Ok([only]) if self.is_one_statement => {
+                    Ok(vec![self.read_and_consume(only, scan, splits, consumer())?])
+                }
                 Ok([only]) => Ok(vec![
                     self.read_beside_consumer(only, scan, splits, consumer()).inspect_err(|error| self.fail(error))?,
                 ]),
@@ -209,7 +219,9 @@ impl<'a> Shared<'a> {
                 *lock(&self.nulled).entry(column).or_default() += count;
             }
         }
-        reader.run("COMMIT")?;
+        if !self.is_one_statement {
+            reader.run("COMMIT")?;
+        }
         self.release(reader);
         Ok(())
     }

@@ -92,7 +92,7 @@ impl Run {
     pub fn scan(&self, selection: &Selection, visit: &(dyn Fn(RecordBatch) -> Result<()> + Sync)) -> Result<()> {
         let mut lead = self.pool.take()?;
         let scan = Scan::plan(&mut *lead, selection, &[], None)?;
-        self.read(lead, (&scan, &scan), &mut |_, _| Ok(()), &|| Visitor(visit)).map(drop)
+        self.read(lead, (&scan, &scan), None, &|| Visitor(visit)).map(drop)
     }
 
     /// Repeats `attempt`, which counts from 1, after a lost connection or a lost race.

@@ -107,10 +107,8 @@ impl Run {
 
         let (ours, theirs) = std::thread::scope(|scope| {
             let ours = scope.spawn(|| self.read_table(&table, &transfer, &|| Sums::new(&comparison)));
-            let theirs = self
-                .pool
-                .take()
-                .and_then(|lead| self.read(lead, (&scan, &scan), &mut |_, _| Ok(()), &|| Sums::new(&comparison)));
+            let theirs =
+                self.pool.take().and_then(|lead| self.read(lead, (&scan, &scan), None, &|| Sums::new(&comparison)));
             Ok::<_, Error>((Sums::total(&comparison, join(ours)?), Sums::total(&comparison, theirs?.outputs)))
         })?;
         let (buckets, counts_are_whole) = ours.differing(&theirs);
@@ -202,7 +200,7 @@ impl Run {
                 .map_or(Ok(()), |writer| writer.delete(comparison.key_columns(&extra)?))
         };
         self.read_table(table, transfer, &|| Visitor(&remember))?;
-        self.read(self.pool.take()?, (scan, scan), &mut |_, _| Ok(()), &|| Visitor(&match_source))?;
+        self.read(self.pool.take()?, (scan, scan), None, &|| Visitor(&match_source))?;
         self.read_table(table, transfer, &|| Visitor(&find_leftovers))?;
 
         let (state, verdict) = &mut *lock(&shared);

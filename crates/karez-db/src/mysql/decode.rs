@@ -5,11 +5,11 @@ use karez_core::{Error, Result, ZeroDates, instant_type, wall_clock_type};
 use mysql_common::constants::{ColumnFlags, ColumnType::*};
 use mysql_common::packets::Column;
 
-use super::wire::counted;
+use super::wire::{counted, length};
 use crate::batch::ColumnBuilder;
 use crate::connection::ResultColumn;
-use crate::socket::Fields;
-use crate::values::{MAX_PRECISION, MICROS_PER_DAY, MICROS_PER_SECOND, epoch_day, parse_decimal};
+use crate::socket::{Fields, Row};
+use crate::values::{MAX_PRECISION, MICROS_PER_DAY, MICROS_PER_SECOND, epoch_day, parse_decimal, parse_small_decimal};
 
 const BINARY_CHARSET: u16 = 63;
 const UNSIGNED_64: DataType = DataType::Decimal128(20, 0);
@@ -156,57 +156,85 @@ impl Decoder {
     }
 }
 
-#[inline]
-pub fn decode_row(
-    row: &[u8],
+pub fn decode_rows(
+    rows: &mut [Row<'_>],
     decoders: &[Decoder],
     columns: &mut [ColumnBuilder],
     zero_dates: ZeroDates,
 ) -> Option<()> {
-    let mut fields = Fields(row.get(1..)?);
-    let nulls = fields.bytes((decoders.len() + 9) / 8)?;
-    let has_nulls = nulls.iter().any(|&byte| byte != 0);
+    // A zero byte, then a bit for each column's NULL that begins at the third.
+    let head = 1 + (decoders.len() + 9) / 8;
+    let heads = rows.iter_mut().map(|row| row.fields.bytes(head)).collect::<Option<Vec<_>>>()?;
     for (position, (decoder, column)) in decoders.iter().zip(columns).enumerate() {
-        if has_nulls && nulls[(position + 2) / 8] & (1 << ((position + 2) % 8)) != 0 {
-            column.push_null();
-            continue;
-        }
+        let values = Values { rows, heads: &heads, null_bit: position + 10, column };
         match *decoder {
-            Decoder::Copy1 => column.push(fields.byte()?),
-            Decoder::Copy2 => column.push(u16::from_le_bytes(fields.array()?)),
-            Decoder::Copy4 => column.push(u32::from_le_bytes(fields.array()?)),
-            Decoder::Copy8 => column.push(u64::from_le_bytes(fields.array()?)),
-            Decoder::Bytes => column.push_bytes(counted(&mut fields)?),
-            Decoder::Decimal { scale } => {
-                let text = counted(&mut fields)?;
-                column.push_decimal(parse_decimal(text, scale), || text.escape_ascii().to_string());
+            Decoder::Copy1 => values.each(|fields, column| fields.byte().map(|byte| column.push(byte))),
+            Decoder::Copy2 => {
+                values.each(|fields, column| fields.array().map(|bytes| column.push(u16::from_le_bytes(bytes))))
             }
-            Decoder::Date => match Moment::read(counted(&mut fields)?)? {
-                moment if let Some(day) = moment.day() => column.push(day),
-                moment => moment.push_odd(column, zero_dates, |column| column.push(FIRST_DAY)),
-            },
-            Decoder::DateTime => match Moment::read(counted(&mut fields)?)? {
-                moment if let Some(day) = moment.day() => column.push(i64::from(day) * MICROS_PER_DAY + moment.micros),
-                moment => moment.push_odd(column, zero_dates, push_first_moment),
-            },
-            Decoder::Time { digits } => push_time(column, counted(&mut fields)?, digits)?,
-            Decoder::EpochDecimal => {
-                push_epoch(column, parse_decimal(counted(&mut fields)?, 6)?.try_into().ok()?, zero_dates);
+            Decoder::Copy4 => {
+                values.each(|fields, column| fields.array().map(|bytes| column.push(u32::from_le_bytes(bytes))))
             }
-            Decoder::Integer { bytes, signed, to } => {
-                let mut wide = [0; 8];
-                wide[8 - usize::from(bytes)..].copy_from_slice(fields.bytes(bytes.into())?);
+            Decoder::Copy8 => {
+                values.each(|fields, column| fields.array().map(|bytes| column.push(u64::from_le_bytes(bytes))))
+            }
+            Decoder::Bytes => {
+                values.each(|fields, column| length(fields).and_then(|length| column.push_from(fields, length)))
+            }
+            Decoder::Decimal { scale } => values.each(|fields, column| {
+                let (length, rest) = (length(fields)?, fields.0);
+                let text = fields.bytes(length)?;
+                let value =
+                    parse_small_decimal(rest, length, scale).map(i128::from).or_else(|| parse_decimal(text, scale));
+                column.push_decimal(value, || text.escape_ascii().to_string());
+                Some(())
+            }),
+            Decoder::Date => values.each(|fields, column| {
+                Moment::read(counted(fields)?).map(|moment| match moment.day() {
+                    Some(day) => column.push(day),
+                    None => moment.push_odd(column, zero_dates, |column| column.push(FIRST_DAY)),
+                })
+            }),
+            Decoder::DateTime => values.each(|fields, column| {
+                Moment::read(counted(fields)?).map(|moment| match moment.day() {
+                    Some(day) => column.push(i64::from(day) * MICROS_PER_DAY + moment.micros),
+                    None => moment.push_odd(column, zero_dates, push_first_moment),
+                })
+            }),
+            Decoder::Time { digits } => values.each(|fields, column| push_time(column, counted(fields)?, digits)),
+            Decoder::EpochDecimal => values.each(|fields, column| {
+                parse_decimal(counted(fields)?, 6)?.try_into().ok().map(|micros| push_epoch(column, micros, zero_dates))
+            }),
+            Decoder::Integer { bytes, signed, to } => values.each(|fields, column| {
+                let wide =
+                    fields.bytes(bytes.into())?.iter().fold(0, |wide: u64, &byte| wide >> 8 | u64::from(byte) << 56);
                 let shift = 64 - 8 * bytes;
-                let value: i128 = if signed {
-                    (i64::from_le_bytes(wide) >> shift).into()
-                } else {
-                    (u64::from_le_bytes(wide) >> shift).into()
-                };
+                let value: i128 = if signed { (wide.cast_signed() >> shift).into() } else { (wide >> shift).into() };
                 push_whole(column, value, to, zero_dates).unwrap_or_else(|| column.push_unfit(value));
-            }
-        }
+                Some(())
+            }),
+        }?;
     }
-    fields.0.is_empty().then_some(())
+    Some(())
+}
+
+/// One column of a block of rows.
+struct Values<'a, 'b> {
+    rows: &'a mut [Row<'b>],
+    heads: &'a [&'b [u8]],
+    null_bit: usize,
+    column: &'a mut ColumnBuilder,
+}
+
+impl<'b> Values<'_, 'b> {
+    #[inline(never)]
+    fn each(self, decode: impl Fn(&mut Fields<'b>, &mut ColumnBuilder) -> Option<()>) -> Option<()> {
+        let (byte, mask) = (self.null_bit / 8, 1 << (self.null_bit % 8));
+        for (row, head) in self.rows.iter_mut().zip(self.heads) {
+            if head[byte] & mask == 0 { decode(&mut row.fields, self.column)? } else { self.column.push_null() }
+        }
+        Some(())
+    }
 }
 
 #[inline]

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use karez_core::{DatabaseUrl, Engine, Result};
 
-use self::decode::{Decoder, decode_row, result_column};
+use self::decode::{Decoder, decode_rows, result_column};
 use self::wire::{END, Wire};
 use crate::batch::BatchBuilder;
 use crate::connection::{ColumnFacts, ResultColumn, number, quote_table, quote_text, split_table_name};
-use crate::socket::malformed;
+use crate::socket::{Row, malformed};
 use crate::{Answer, BatchSink, Connection, Interrupt, NulledValues, Scan, TableFacts};
 
 /// A global limit on rows or time would cut a copy short, and a slow disk must not look like a dead client.
@@ -163,13 +163,22 @@ impl Connection for Mysql {
         let decoders =
             pairs.map(|(column, field)| Decoder::new(column, field.data_type())).collect::<Result<Vec<_>>>()?;
         let mut batch = BatchBuilder::new(scan, sink);
+        let zero_dates = self.url.zero_dates;
+        let mut add = |rows: &mut [Row<'_>]| {
+            batch.add_rows(rows, |rows, columns| decode_rows(rows, &decoders, columns, zero_dates))
+        };
         loop {
-            let row = self.wire.packet()?;
-            if row.first() == Some(&END) {
-                return batch.finish();
+            match &mut self.wire.buffered_rows()[..] {
+                [] => {}
+                rows => {
+                    add(rows)?;
+                    continue;
+                }
             }
-            decode_row(row, &decoders, &mut batch.columns, self.url.zero_dates).ok_or_else(malformed)?;
-            batch.end_row(row.len())?;
+            match self.wire.packet()? {
+                [END, ..] => return batch.finish(),
+                row => add(&mut [Row::new(row)])?,
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use mysql_common::packets::Column;
 use mysql_common::proto::MySerialize;
 
 use crate::Answer;
-use crate::socket::{Fields, Socket, malformed};
+use crate::socket::{Fields, Row, Socket, malformed};
 
 /// A packet of this size goes on in the next.
 const FULL_PACKET: usize = 0xFF_FFFF;
@@ -55,6 +55,14 @@ impl Wire {
             length => self.socket.take(length)?,
         };
         if packet.first() == Some(&ERROR) { Err(server_error(packet)) } else { Ok(packet) }
+    }
+
+    /// The binary rows that have already arrived. [`Wire::packet`] waits for more, and takes all else.
+    pub fn buffered_rows(&mut self) -> Vec<Row<'_>> {
+        self.socket.take_rows(|bytes| match *bytes.first_chunk()? {
+            [low, middle, high @ ..=0xFE, _, OK] => Some((4, u32::from_le_bytes([low, middle, high, 0]) as usize)),
+            _ => None,
+        })
     }
 
     #[cold]
@@ -211,7 +219,7 @@ fn read_ok(fields: &mut Fields<'_>, answer: &mut Answer) -> Option<u16> {
 }
 
 #[inline(always)]
-fn length(fields: &mut Fields<'_>) -> Option<usize> {
+pub fn length(fields: &mut Fields<'_>) -> Option<usize> {
     match fields.byte()? {
         short @ ..=0xFA => Some(short.into()),
         0xFC => fields.array().map(|bytes| u16::from_le_bytes(bytes).into()),

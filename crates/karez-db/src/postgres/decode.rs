@@ -3,10 +3,10 @@
 use arrow::datatypes::DataType;
 use karez_core::{Error, Result, instant_type, wall_clock_type};
 
-use super::wire::{Attribute, value};
+use super::wire::Attribute;
 use crate::batch::ColumnBuilder;
 use crate::connection::ResultColumn;
-use crate::socket::Fields;
+use crate::socket::{Fields, Row};
 use crate::values::{MAX_PRECISION, MICROS_PER_DAY, POWERS_OF_TEN};
 
 /// PostgreSQL counts from 2000-01-01.
@@ -86,35 +86,58 @@ impl Decoder {
     }
 }
 
-#[inline]
-pub fn decode_row(row: &[u8], decoders: &[Decoder], columns: &mut [ColumnBuilder]) -> Option<()> {
-    let mut fields = Fields(row.get(2..)?);
+pub fn decode_rows(rows: &mut [Row<'_>], decoders: &[Decoder], columns: &mut [ColumnBuilder]) -> Option<()> {
+    rows.iter_mut().try_for_each(|row| row.fields.array::<2>().map(drop))?;
     for (decoder, column) in decoders.iter().zip(columns) {
-        let Some(bytes) = value(&mut fields)? else {
-            column.push_null();
-            continue;
-        };
         match *decoder {
-            Decoder::Copy1 => column.push(*bytes.first()?),
-            Decoder::Copy2 => column.push(u16::from_be_bytes(*bytes.first_chunk()?)),
-            Decoder::Copy4 => column.push(u32::from_be_bytes(*bytes.first_chunk()?)),
-            Decoder::Copy8 => column.push(u64::from_be_bytes(*bytes.first_chunk()?)),
-            Decoder::Bytes => column.push_bytes(bytes),
-            Decoder::Decimal { scale } => column.push_decimal(numeric(bytes, scale), || "NaN".to_owned()),
-            Decoder::Date => match i32::from_be_bytes(*bytes.first_chunk()?) {
-                i32::MIN => column.push_unfit("-infinity"),
-                i32::MAX => column.push_unfit("infinity"),
-                day => column.push(day.checked_add(EPOCH_DAY)?),
-            },
-            Decoder::Timestamp => match i64::from_be_bytes(*bytes.first_chunk()?) {
-                i64::MIN => column.push_unfit("-infinity"),
-                i64::MAX => column.push_unfit("infinity"),
-                micros if let Some(micros) = micros.checked_add(EPOCH_MICROS) => column.push(micros),
-                _ => column.push_unfit("a time after the year 294,246"),
-            },
+            Decoder::Copy1 => each(rows, column, |fields, _, column| fields.byte().map(|byte| column.push(byte))),
+            Decoder::Copy2 => each(rows, column, |fields, _, column| {
+                fields.array().map(|bytes| column.push(u16::from_be_bytes(bytes)))
+            }),
+            Decoder::Copy4 => each(rows, column, |fields, _, column| {
+                fields.array().map(|bytes| column.push(u32::from_be_bytes(bytes)))
+            }),
+            Decoder::Copy8 => each(rows, column, |fields, _, column| {
+                fields.array().map(|bytes| column.push(u64::from_be_bytes(bytes)))
+            }),
+            Decoder::Bytes => each(rows, column, |fields, length, column| column.push_from(fields, length)),
+            Decoder::Decimal { scale } => each(rows, column, |fields, length, column| {
+                fields.bytes(length).map(|bytes| column.push_decimal(numeric(bytes, scale), || "NaN".to_owned()))
+            }),
+            Decoder::Date => each(rows, column, |fields, _, column| {
+                fields.array().map(|bytes| match i32::from_be_bytes(bytes) {
+                    i32::MIN => column.push_unfit("-infinity"),
+                    day if let Some(day) = day.checked_add(EPOCH_DAY) => column.push(day),
+                    _ => column.push_unfit("infinity"),
+                })
+            }),
+            Decoder::Timestamp => each(rows, column, |fields, _, column| {
+                fields.array().map(|bytes| match i64::from_be_bytes(bytes) {
+                    i64::MIN => column.push_unfit("-infinity"),
+                    i64::MAX => column.push_unfit("infinity"),
+                    micros if let Some(micros) = micros.checked_add(EPOCH_MICROS) => column.push(micros),
+                    _ => column.push_unfit("a time after the year 294,246"),
+                })
+            }),
+        }?;
+    }
+    Some(())
+}
+
+/// Decodes one column of a block of rows; `decode` is told each value's length.
+#[inline(never)]
+fn each<'a>(
+    rows: &mut [Row<'a>],
+    column: &mut ColumnBuilder,
+    decode: impl Fn(&mut Fields<'a>, usize, &mut ColumnBuilder) -> Option<()>,
+) -> Option<()> {
+    for Row { fields, .. } in rows {
+        match usize::try_from(i32::from_be_bytes(fields.array()?)) {
+            Ok(length) => decode(fields, length, column)?,
+            Err(_) => column.push_null(),
         }
     }
-    fields.0.is_empty().then_some(())
+    Some(())
 }
 
 /// Digits in base 10,000, the first of which counts `10,000^weight`, as a whole number of `10^-scale`.

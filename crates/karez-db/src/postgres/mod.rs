@@ -9,18 +9,19 @@ use std::time::Duration;
 use karez_core::{DatabaseUrl, Engine, Result};
 use postgres_protocol::message::frontend;
 
-use self::decode::{Decoder, decode_row, result_column};
+use self::decode::{Decoder, decode_rows, result_column};
 pub use self::decode::{EPOCH_DAY, EPOCH_MICROS};
 use self::wire::{READY, ROW, Wire};
 use crate::batch::BatchBuilder;
 use crate::connection::{ColumnFacts, ResultColumn, number, quote_table, quote_text};
-use crate::socket::malformed;
+use crate::socket::{Row, malformed};
 use crate::{Answer, BatchSink, Connection, Interrupt, NulledValues, Scan, TableFacts};
 
 /// Text must mean the same on every server, no limit may cut a copy short, and hidden rows must not go unnoticed.
 const SESSION: &str = "SET DateStyle = ISO; SET IntervalStyle = postgres; SET extra_float_digits = 3; \
                        SET bytea_output = hex; SET statement_timeout = 0; SET lock_timeout = '600s'; \
                        SET idle_in_transaction_session_timeout = 0; SET row_security = off; \
+                       SET default_transaction_isolation = 'read committed'; \
                        SELECT set_config(name, '0', false) FROM unnest(ARRAY['jit', 'transaction_timeout']) AS name \
                        WHERE current_setting(name, true) IS NOT NULL";
 
@@ -139,12 +140,18 @@ impl Connection for Postgres {
         let decoders =
             pairs.map(|(column, field)| Decoder::new(column, field.data_type())).collect::<Result<Vec<_>>>()?;
         let mut batch = BatchBuilder::new(scan, sink);
+        let mut add =
+            |rows: &mut [Row<'_>]| batch.add_rows(rows, |rows, columns| decode_rows(rows, &decoders, columns));
         loop {
-            match self.wire.message()? {
-                (ROW, row) => {
-                    decode_row(row, &decoders, &mut batch.columns).ok_or_else(malformed)?;
-                    batch.end_row(row.len())?;
+            match &mut self.wire.buffered_rows()[..] {
+                [] => {}
+                rows => {
+                    add(rows)?;
+                    continue;
                 }
+            }
+            match self.wire.message()? {
+                (ROW, row) => add(&mut [Row::new(row)])?,
                 (READY, _) => return batch.finish(),
                 _ => {}
             }

@@ -9,7 +9,7 @@ use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::frontend;
 
-use crate::socket::{Fields, Socket, malformed};
+use crate::socket::{Fields, Row, Socket, malformed};
 use crate::{Answer, tls};
 
 const AUTHENTICATION: u8 = b'R';
@@ -162,6 +162,14 @@ impl Wire {
             return Err(server_error(body));
         }
         Ok((tag, body))
+    }
+
+    /// The rows that have already arrived. [`Wire::message`] waits for more, and takes all else.
+    pub fn buffered_rows(&mut self) -> Vec<Row<'_>> {
+        self.socket.take_rows(|bytes| match *bytes.first_chunk::<5>()? {
+            [ROW, length @ ..] => Some((5, (u32::from_be_bytes(length) as usize).checked_sub(4)?)),
+            _ => None,
+        })
     }
 
     /// Runs statements and keeps the last result. COPY FROM STDIN gets `blocks`.
