@@ -120,7 +120,8 @@ def test_upload_and_verify(project, karez, sqlite):
     karez("sql", "-e", "create table prices (id bigint, name string) partitioned by (ds string)")
     tasks = """
         load:
-          upload: {file: "in/${yyyy-mm-dd}.txt", to: prices, partition: "ds=${bizdate}", encoding: gbk, delimiter: "||", header: true}
+          upload: {file: "in/${yyyy-mm-dd}.txt", to: prices, partition: "ds=${bizdate}",
+                   encoding: gbk, delimiter: "||", header: true}
         same: {verify: {from: db, table: prices, to: prices, partition: "ds=${bizdate}"}}
         """
     project.tasks(tasks, sqlite)

@@ -2,7 +2,7 @@ use std::fmt::{Display, Write};
 
 use karez_core::Result;
 
-use super::status;
+use super::{last_success, status};
 use crate::{History, Moment, Project, State};
 
 /// The status in Prometheus's text format. Task and workflow names need no escaping.
@@ -34,10 +34,7 @@ pub fn metrics(project: &Project, history: &History, now: Moment) -> Result<Stri
 
     let (mut ends, mut times, mut rows) = (Vec::new(), Vec::new(), Vec::new());
     for task in &project.tasks {
-        let last_whole =
-            "SELECT scheduled FROM instances AS run WHERE task = ?1 AND NOT EXISTS (SELECT 1 FROM instances
-            WHERE task = ?1 AND scheduled = run.scheduled AND state != 'succeeded') ORDER BY scheduled DESC LIMIT 1";
-        let run = history.select(&format!("task = ?1 AND scheduled = ({last_whole})"), [&task.name])?;
+        let run = last_success(history, &task.name)?;
         let Some(end) = run.iter().filter_map(|instance| instance.finished).max() else { continue };
         let start = run.iter().filter_map(|instance| instance.started).min().unwrap_or(end);
         let labels = format!("{{task=\"{}\"}}", task.name);

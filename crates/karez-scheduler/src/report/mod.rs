@@ -14,7 +14,7 @@ pub use self::grid::{Cell, GridRow, grid};
 pub use self::metrics::metrics;
 pub use self::status::{Cause, DeadlineStatus, Server, Status, WorkflowStatus, status};
 pub use self::why::{Usual, blocking_path, usual};
-use crate::{Batch, History, State};
+use crate::{Batch, History, Instance, State};
 
 /// How many instances are in each state.
 pub type Counts = BTreeMap<State, u64>;
@@ -30,6 +30,13 @@ fn count(history: &History, condition: &str, values: impl rusqlite::Params) -> R
     let rows = history
         .rows(&sql, values, |row| Ok((state_named(row.get_ref(0)?.as_str()?), row.get::<_, i64>(1)?.unsigned_abs())))?;
     Ok(rows.into_iter().collect())
+}
+
+/// The instances of the task's latest run in which all succeeded.
+pub fn last_success(history: &History, task: &str) -> Result<Vec<Instance>> {
+    let latest = "SELECT scheduled FROM instances AS run WHERE task = ?1 AND NOT EXISTS (SELECT 1 FROM instances
+        WHERE task = ?1 AND scheduled = run.scheduled AND state != 'succeeded') ORDER BY scheduled DESC LIMIT 1";
+    history.select(&format!("task = ?1 AND scheduled = ({latest})"), [task])
 }
 
 /// As in `2 failed, 298 succeeded`.

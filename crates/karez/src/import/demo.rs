@@ -15,12 +15,16 @@ const DATABASE: &str = "news.db";
 pub struct Demo {
     /// An empty or new folder to work in [default: a new one among the temporary files]
     folder: Option<PathBuf>,
+    /// End with the scheduler and the web pages running
+    #[arg(long, value_name = "HOST:PORT", num_args = 0..=1, require_equals = true, default_missing_value = "127.0.0.1:8470")]
+    serve: Option<String>,
 }
 
 enum Step {
     Karez(&'static str),
     /// SQL on the source.
     Source(&'static str),
+    Project(&'static str),
 }
 
 const TOUR: &[(&str, Step)] = &[
@@ -49,6 +53,9 @@ const TOUR: &[(&str, Step)] = &[
         ),
     ),
     ("Every version is kept", Step::Karez("table history ods.articles")),
+    ("A nightly workflow: take the day's articles, then sum them up", Step::Project(include_str!("demo.yaml"))),
+    ("Run it for a week of past dates", Step::Karez("backfill nightly --from 2026-12-25 --to 2026-12-31 --parallel 3")),
+    ("", Step::Karez("sql -e 'SELECT ds, sum(views) AS views FROM daily.views GROUP BY ds ORDER BY ds'")),
 ];
 
 impl Demo {
@@ -84,12 +91,17 @@ impl Demo {
                         .and_then(|source| source.execute_batch(sql))
                         .map_err(Error::storage)?;
                 }
+                Step::Project(text) => {
+                    say(format!("$ cat karez.yaml\n{}", text.trim_end()));
+                    std::fs::write(folder.join("karez.yaml"), text)?;
+                }
                 Step::Karez(line) => {
                     say(format!("$ karez {line}"));
                     let mut command = Command::new(std::env::current_exe()?);
                     command
                         .args(shlex::split(line).unwrap_or_default())
                         .current_dir(&folder)
+                        .env_remove("KAREZ_PROJECT")
                         .env("KAREZ_WAREHOUSE", &warehouse);
                     let output = command.output()?;
                     say(String::from_utf8_lossy(&output.stdout).trim_end().to_owned());
@@ -104,6 +116,12 @@ impl Demo {
         let closing =
             || format!("\nThe tables are plain Delta folders in {}. Next: karez import --help", warehouse.display());
         context.console.result(&json!({ "folder": folder, "warehouse": warehouse }), closing);
+        if let Some(address) = self.serve {
+            say(format!("\n$ karez serve --listen {address}"));
+            let mut serve = Command::new(std::env::current_exe()?);
+            serve.args(["serve", "--listen", &address]).current_dir(&folder).env("KAREZ_WAREHOUSE", &warehouse);
+            return Err(std::os::unix::process::CommandExt::exec(serve.env("KAREZ_PROJECT", &folder)).into());
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -7,12 +7,13 @@ use std::time::Duration;
 use karez_core::{Context as _, Result};
 use karez_server::sessions::Sessions;
 use karez_server::tunnel::Service;
+use karez_server::web::Web;
 use karez_server::{Keys, Server, Tls};
 use karez_tunnel::Credentials;
 
 use crate::console::Console;
 use crate::context::Context;
-use crate::workflow::{ProjectOptions, Scheduler};
+use crate::workflow::{ProjectOptions, ProjectSources, Scheduler, read_sql};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -40,7 +41,7 @@ pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
     let server = Server::bind(&arguments.listen, tls.transpose()?)?;
 
     let roots =
-        arguments.allow_root.iter().map(|root| root.canonicalize().at(|| root.display())).collect::<Result<_>>()?;
+        arguments.allow_root.iter().map(|root| root.canonicalize().at(|| root.display())).collect::<Result<Vec<_>>>()?;
     let first_key = Credentials::from_env().ok();
     let has_first_key = first_key.is_some();
     let (keys, sessions) = (Keys::new(&warehouse, first_key), Arc::new(Sessions::open(warehouse.clone())?));
@@ -50,11 +51,24 @@ pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
     if !server.address().ip().is_loopback() && !server.has_tls() {
         console.note("warning: without --tls-cert, others on the network can read and change what is sent");
     }
-    let _scheduler = Scheduler::start(context, &arguments.project)?;
+    let scheduler = Scheduler::start(context, &arguments.project)?;
     sessions.fail_running_instances()?;
 
     // Each service adds its routes and starts its background work here.
-    let routes = Service { sessions: Arc::clone(&sessions), keys, roots }.routes();
+    let web = Web {
+        project: scheduler.as_ref().map(|scheduler| Arc::clone(&scheduler.project)),
+        sessions: Arc::clone(&sessions),
+        sources: Box::new(ProjectSources(warehouse.clone())),
+        read_sql,
+        roots: roots.clone(),
+        port: server.address().port(),
+        has_tls: server.has_tls(),
+    };
+    let (pages, first_login) = web.routes()?;
+    if let Some(path) = first_login {
+        console.note(format_args!("The web pages have no user yet. Make the first at {}{path}", server.url()));
+    }
+    let routes = Service { sessions: Arc::clone(&sessions), keys, roots }.routes().merge(pages);
     std::thread::spawn(move || sweep_for_ever(console, &sessions));
 
     let (url, root) = (server.url(), warehouse.root());

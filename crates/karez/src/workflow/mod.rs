@@ -12,6 +12,7 @@ mod project;
 mod requests;
 mod scheduler;
 mod status;
+mod web;
 
 use std::process::ExitCode;
 
@@ -19,8 +20,9 @@ use karez_core::Result;
 use karez_scheduler::Verb;
 
 pub use self::dates::DateOptions;
-pub use self::project::ProjectOptions;
+pub use self::project::{ProjectOptions, read_sql};
 pub use self::scheduler::Scheduler;
+pub use self::web::ProjectSources;
 use crate::context::Context;
 
 #[derive(clap::Subcommand)]
@@ -53,6 +55,8 @@ pub enum Command {
     Unfreeze(requests::Unfreeze),
     /// Count instances as succeeded, so that what waits for them goes on
     MarkSuccess(requests::MarkSuccess),
+    /// Manage the logins of the web pages and the API
+    User(web::User),
     /// One attempt of a task; the scheduler starts it
     #[command(hide = true)]
     Attempt(attempt::Attempt),
@@ -75,6 +79,7 @@ impl Command {
             Self::Freeze(command) => command.run(context),
             Self::Unfreeze(command) => command.run(context),
             Self::MarkSuccess(command) => command.run(context),
+            Self::User(command) => command.run(context),
             Self::Attempt(command) => command.run(context),
         }
     }

@@ -23,7 +23,6 @@ const SETTLE: Duration = Duration::from_millis(300);
 /// Stops when dropped. Running attempts go on, and the next scheduler takes them over.
 pub struct Scheduler {
     /// The version that is running.
-    #[expect(dead_code)]
     pub project: Arc<RwLock<Arc<Project>>>,
     stop: Cancel,
     thread: Option<JoinHandle<()>>,

@@ -16,7 +16,7 @@ use karez_scheduler::{Job, Outcome, Summary};
 use karez_transfer::counted;
 use karez_warehouse::Warehouse;
 
-pub use self::database::source;
+pub use self::database::{source, transfer};
 use self::log::Log;
 use super::processes::ReportLine;
 use crate::context::Context;
