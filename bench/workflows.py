@@ -34,7 +34,9 @@ def chain() -> None:
         for n in range(1, SYNCS + 1):
             source.run(f"CREATE TABLE t{n} (PRIMARY KEY (n)) SELECT * FROM t0")
             after = f", after: t{n - 1}" if n > 1 else ""
-            tasks.append(f"      t{n}: {{sync: {{from: db, tables: t{n}, to: ods.t{n}, partition: ds=$bizdate}}{after}}}")
+            tasks.append(
+                f"      t{n}: {{sync: {{from: db, tables: t{n}, to: ods.t{n}, partition: ds=$bizdate}}{after}}}"
+            )
         head = "sources: {db: {url_env: DB_URL}}\nworkflows:\n  w:\n    tasks:\n"
         (folder / "karez.yaml").write_text(head + "\n".join(tasks))
         os.environ.update(DB_URL=source.url, KAREZ_WAREHOUSE=str(folder / "warehouse"))
@@ -71,7 +73,9 @@ def project_with_history(folder: Path, days: int) -> Path:
                 bizdate = date.fromisoformat(real["bizdate"]) - timedelta(back)
                 moved = {"id": real["id"] + shift, "bizdate": str(bizdate)}
                 body = json.loads(real["body"]) | moved | {"scheduled": f"{bizdate + timedelta(1)}T00:00:00Z"}
-                row = dict(real) | moved | {"scheduled": real["scheduled"] - back * 86_400_000, "body": json.dumps(body)}
+                row = (
+                    dict(real) | moved | {"scheduled": real["scheduled"] - back * 86_400_000, "body": json.dumps(body)}
+                )
                 history.execute(f"INSERT INTO instances VALUES ({','.join('?' * len(row))})", list(row.values()))
             attempts = [(it["id"] + shift, it["instance"] + shift, it["body"]) for it in night["attempts"]]
             history.executemany("INSERT INTO attempts VALUES (?, ?, ?)", attempts)
@@ -109,7 +113,9 @@ def grid() -> None:
                     answered.append(page.evaluate("performance.getEntriesByType('navigation')[0].responseStart") / 1000)
                     assert page.locator(".grid a.succeeded").count() == TASKS * 30
                 print(f"grid of {TASKS} x 30 with {days} days of history: ", end="")
-                print(f"{statistics.median(opened):.3f} s to open, {statistics.median(answered):.3f} s to the first byte")
+                print(
+                    f"{statistics.median(opened):.3f} s to open, {statistics.median(answered):.3f} s to the first byte"
+                )
             finally:
                 serve.terminate()
                 serve.wait()

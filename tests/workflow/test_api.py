@@ -42,7 +42,9 @@ def test_actions_preview_run_and_leave_an_audit_entry(project):
     assert api("audit")["entries"] == []
     api("actions", request)
     until(lambda: api("backfills")["backfills"][0]["done"] == 2)
-    assert [(entry["actor"], entry["command"]) for entry in api("audit")["entries"]] == [("operator", preview["command"])]
+    assert [(entry["actor"], entry["command"]) for entry in api("audit")["entries"]] == [
+        ("operator", preview["command"])
+    ]
     cells = api("grid?to=2026-01-03&days=3&name=w.t")["rows"][0]["cells"]
     assert [cell and cell["state"] for cell in cells] == [None, "succeeded", "succeeded"]
     assert "hello 20260101" in api(f"instances/{cells[2]['instance']}")["log"]
@@ -120,7 +122,12 @@ def test_the_first_login_link_works_once(project, karez):
         connection.request("POST", "/login", urlencode({"name": name, "password": PASSWORD, "setup": setup}), FORM)
         return connection.getresponse().status
 
-    assert [first_login("a", "guess"), first_login("a", ""), first_login("b", token), first_login("c", token)] == [401, 401, 303, 401]
+    assert [first_login("a", "guess"), first_login("a", ""), first_login("b", token), first_login("c", token)] == [
+        401,
+        401,
+        303,
+        401,
+    ]
     assert karez.json("user", "list") == [{"name": "b", "role": "operator"}]
 
 
@@ -132,7 +139,9 @@ FILES = {
     "no tasks": f"{SOURCES}workflows:\n  w:\n    schedule: '0 1 * * *'  # after the backup\n",
     "a script that ends in a comment": f"{SOURCES}workflows:\n    w:\n        tasks:\n            a:\n"
     "                shell: |\n                    true\n\n                    # kept\n\n        catchup: none\n",
-    "Windows": f"\ufeff{SOURCES}workflows:\n  w:\n    tasks:\n      # 昨天\n      a: {{shell: x}}\n".replace("\n", "\r\n"),
+    "Windows": f"\ufeff{SOURCES}workflows:\n  w:\n    tasks:\n      # 昨天\n      a: {{shell: x}}\n".replace(
+        "\n", "\r\n"
+    ),
 }
 
 
@@ -140,8 +149,16 @@ def test_saving_a_sync_only_adds_lines(project, karez, sqlite):
     sqlite.run('CREATE TABLE "no" (id INTEGER)')
     project.tasks("t: {shell: x}", sqlite)
     api, file = Api(project), project.folder / "karez.yaml"
-    sync = {"from": "db", "tables": ["no"], "to": "ods.t", "where": "id > 0 -- it's: \"#1\"\nand 1"}
-    request = {"step": "save", "source": "db", "table": "no", "workflow": "w", "task": "new", "to": "ods.t", "where": sync["where"]}
+    sync = {"from": "db", "tables": ["no"], "to": "ods.t", "where": 'id > 0 -- it\'s: "#1"\nand 1'}
+    request = {
+        "step": "save",
+        "source": "db",
+        "table": "no",
+        "workflow": "w",
+        "task": "new",
+        "to": "ods.t",
+        "where": sync["where"],
+    }
     for case, before in FILES.items():
         file.write_bytes(before.encode())
         api("sync", request)

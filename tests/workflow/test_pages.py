@@ -111,7 +111,9 @@ def test_from_the_first_login_to_a_repaired_backfill(project, karez, page, mysql
     expect(page.locator("h1")).to_contain_text("succeeded")
     assert [row[0] for row in karez.rows("ods.orders")] == list(range(1, 8))
     page.get_by_role("link", name="Audit").click()
-    expect(page.get_by_role("row").nth(1)).to_contain_text(f"karez rerun nightly.sync_orders.orders --bizdate {days_ago(3)}")
+    expect(page.get_by_role("row").nth(1)).to_contain_text(
+        f"karez rerun nightly.sync_orders.orders --bizdate {days_ago(3)}"
+    )
 
 
 def test_a_live_log_then_kill_the_blocking_path_mark_success_and_freeze(project, karez, page):
@@ -151,7 +153,10 @@ def test_a_viewer_is_refused_each_action(project, karez, page, sqlite):
         assert page.locator("a[href^='/ui/actions'], a[href^='/ui/sync']").count() == 0
     token = page.locator("[name=token]").input_value()
     actions = "run rerun backfill kill mark-success freeze unfreeze pause resume cancel".split()
-    for path, form in [*[("actions", {"action": action, "names": "w"}) for action in actions], ("sync", {"step": "save"})]:
+    for path, form in [
+        *[("actions", {"action": action, "names": "w"}) for action in actions],
+        ("sync", {"step": "save"}),
+    ]:
         answer = page.request.post(f"{url}/ui/{path}", form=form | {"token": token})
         assert answer.status == 403 and "Only an operator" in answer.text()
     page.goto(f"{url}/ui/sql")
@@ -173,7 +178,18 @@ def test_markup_in_names_values_and_logs_is_text(project, karez, page, sqlite):
     karez("freeze", "w.s", "--reason", MARKUP)
     url = log_in(project, page)
     table = f"tables/ods.{MARKUP}"
-    for path in ["status", "grid", "graph", "timeline", "workflows", "tables", table, "audit", "instances/2", "instances/3"]:
+    for path in [
+        "status",
+        "grid",
+        "graph",
+        "timeline",
+        "workflows",
+        "tables",
+        table,
+        "audit",
+        "instances/2",
+        "instances/3",
+    ]:
         page.goto(f"{url}/ui/{path}")
         assert MARKUP in page.locator("main").text_content() and page.locator("main img").count() == 0, path
     page.goto(f"{url}/ui/sync")

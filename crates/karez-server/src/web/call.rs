@@ -42,10 +42,14 @@ impl Call {
         if !call.is_api() {
             call.fields.extend(url::form_urlencoded::parse(body).into_owned());
         } else if !body.is_empty() {
-            let object: serde_json::Map<String, Value> = serde_json::from_slice(body).at(|| "the body must be a JSON object")?;
+            let object: serde_json::Map<String, Value> =
+                serde_json::from_slice(body).at(|| "the body must be a JSON object")?;
             for (name, value) in &object {
                 let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-                let texts = items.iter().filter(|item| !item.is_null()).map(|item| item.as_str().map_or_else(|| item.to_string(), str::to_owned));
+                let texts = items
+                    .iter()
+                    .filter(|item| !item.is_null())
+                    .map(|item| item.as_str().map_or_else(|| item.to_string(), str::to_owned));
                 call.fields.extend(texts.map(|text| (name.clone(), text)));
             }
             call.json = Some(object.into());
@@ -89,7 +93,11 @@ impl Call {
     }
 
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
-        self.text(name).map(|text| text.parse().map_err(|_| Error::invalid(format!("{name}: {text:?} is not a whole number in range")))).transpose()
+        self.text(name)
+            .map(|text| {
+                text.parse().map_err(|_| Error::invalid(format!("{name}: {text:?} is not a whole number in range")))
+            })
+            .transpose()
     }
 
     pub fn date(&self, name: &str) -> Result<Option<Date>> {
@@ -98,7 +106,11 @@ impl Call {
 
     /// For a page to show its form again as it was sent.
     pub fn form(&self) -> Value {
-        self.fields.iter().filter(|(name, _)| name != "password").map(|(name, value)| (name.clone(), value.clone())).collect()
+        self.fields
+            .iter()
+            .filter(|(name, _)| name != "password")
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect()
     }
 }
 

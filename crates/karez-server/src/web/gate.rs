@@ -50,10 +50,16 @@ impl Site {
 
     pub(super) fn ask_to_log_in(&self, call: &Call) -> Response {
         if call.is_api() {
-            let error = denied("a token is needed").with_fix("send Authorization: Bearer TOKEN; karez user token makes one");
-            return ([(header::WWW_AUTHENTICATE, "Bearer")], json_response(StatusCode::UNAUTHORIZED, &json!({ "error": error }))).into_response();
+            let error =
+                denied("a token is needed").with_fix("send Authorization: Bearer TOKEN; karez user token makes one");
+            return (
+                [(header::WWW_AUTHENTICATE, "Bearer")],
+                json_response(StatusCode::UNAUTHORIZED, &json!({ "error": error })),
+            )
+                .into_response();
         }
-        Redirect::to(&format!("/login?next={}", encode(if call.is_post { "/" } else { &call.path_and_query }))).into_response()
+        Redirect::to(&format!("/login?next={}", encode(if call.is_post { "/" } else { &call.path_and_query })))
+            .into_response()
     }
 
     pub(super) fn log_in(&self, visit: &Visit) -> Result<Response> {
@@ -75,7 +81,8 @@ impl Site {
         match added.and_then(|()| self.logins.log_in(name, password, call.peer)) {
             Ok(token) if call.is_api() => Ok(json_response(StatusCode::OK, &json!({ "token": token }))),
             Ok(token) => {
-                let is_ours = |next: &&str| next.starts_with("/ui/") && next.bytes().all(|byte| byte.is_ascii_graphic());
+                let is_ours =
+                    |next: &&str| next.starts_with("/ui/") && next.bytes().all(|byte| byte.is_ascii_graphic());
                 Ok(self.with_cookie(&token, call.text("next").filter(is_ours).unwrap_or("/")))
             }
             Err(error) => {
@@ -84,7 +91,11 @@ impl Site {
                     ErrorKind::Denied => StatusCode::UNAUTHORIZED,
                     _ => status_of(&error),
                 };
-                if call.is_api() { Ok(json_response(status, &json!({ "error": error }))) } else { page(status, Some(&error)) }
+                if call.is_api() {
+                    Ok(json_response(status, &json!({ "error": error })))
+                } else {
+                    page(status, Some(&error))
+                }
             }
         }
     }

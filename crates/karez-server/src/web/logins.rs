@@ -112,10 +112,14 @@ impl Logins {
     }
 
     pub fn add(&self, name: &str, role: Role, password: &str) -> Result<()> {
-        if !(1..=64).contains(&name.chars().count()) || !name.chars().all(|c| c.is_alphanumeric() || "_-.@".contains(c)) {
+        if !(1..=64).contains(&name.chars().count()) || !name.chars().all(|c| c.is_alphanumeric() || "_-.@".contains(c))
+        {
             return Err(Error::invalid("a user's name has up to 64 letters, digits and _-.@"));
         }
-        match self.execute("INSERT OR IGNORE INTO users VALUES (?, ?, ?)", params![name, role == Role::Operator, self.new_hash(password)?])? {
+        match self.execute(
+            "INSERT OR IGNORE INTO users VALUES (?, ?, ?)",
+            params![name, role == Role::Operator, self.new_hash(password)?],
+        )? {
             0 => Err(Error::conflict(format!("the user {name} exists"))),
             _ => Ok(()),
         }
@@ -123,7 +127,8 @@ impl Logins {
 
     /// Also ends the user's sessions and tokens.
     pub fn set_password(&self, name: &str, password: &str) -> Result<()> {
-        let changed = self.execute("UPDATE users SET password = ? WHERE name = ?", [&self.new_hash(password)?, name])?;
+        let changed =
+            self.execute("UPDATE users SET password = ? WHERE name = ?", [&self.new_hash(password)?, name])?;
         self.end_sessions(name, changed)
     }
 
@@ -154,7 +159,10 @@ impl Logins {
 
     pub(super) fn holder(&self, token: &str) -> Result<Option<User>> {
         let find = "SELECT name, operator FROM tokens JOIN users USING (name) WHERE hash = ? AND (expires IS NULL OR expires > ?)";
-        locked(&self.database).query_row(find, params![digest(token), Moment::now()], user).optional().map_err(Error::storage)
+        locked(&self.database)
+            .query_row(find, params![digest(token), Moment::now()], user)
+            .optional()
+            .map_err(Error::storage)
     }
 
     /// A session's token. Too many wrong guesses are a `Conflict`, and one is `Denied`.
@@ -172,7 +180,8 @@ impl Logins {
             limits.iter().for_each(|(key, _)| tries.entry(key.clone()).or_insert((Instant::now(), 0)).1 += 1);
         }
         let find = "SELECT password FROM users WHERE name = ?";
-        let stored: Option<String> = locked(&self.database).query_row(find, [name], |row| row.get(0)).optional().map_err(Error::storage)?;
+        let stored: Option<String> =
+            locked(&self.database).query_row(find, [name], |row| row.get(0)).optional().map_err(Error::storage)?;
         let is_right = match stored {
             Some(stored) => {
                 let (hash, _turn) = (PasswordHash::new(&stored).map_err(Error::internal)?, locked(&self.hashing));
@@ -186,7 +195,9 @@ impl Logins {
         }
         let mut tries = locked(&self.throttle);
         tries.remove(&limits[0].0);
-        limits[1..].iter().for_each(|(key, _)| _ = tries.get_mut(key).map(|(_, count)| *count = count.saturating_sub(1)));
+        limits[1..]
+            .iter()
+            .for_each(|(key, _)| _ = tries.get_mut(key).map(|(_, count)| *count = count.saturating_sub(1)));
         self.issue(name, Some(SESSION_LIFE))
     }
 }

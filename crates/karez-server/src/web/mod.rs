@@ -82,7 +82,8 @@ struct Visit<'a> {
 impl Visit<'_> {
     fn project(&self) -> Result<&Project> {
         self.project.as_deref().ok_or_else(|| {
-            Error::not_found("This server has no project.").with_fix("Run karez init, then start karez serve in that folder.")
+            Error::not_found("This server has no project.")
+                .with_fix("Run karez init, then start karez serve in that folder.")
         })
     }
 
@@ -115,7 +116,8 @@ impl Web {
         let token = logins.users()?.is_empty().then(logins::random_token);
         let setup_path = token.as_ref().map(|token| format!("/login?setup={token}"));
         let (templates, setup_token) = (render::templates()?, Mutex::new(token));
-        let site = Site { web: self, logins, templates, setup_token, queries: Mutex::default(), editing: Mutex::default() };
+        let site =
+            Site { web: self, logins, templates, setup_token, queries: Mutex::default(), editing: Mutex::default() };
         let paths = ["/", "/login", "/metrics", "/ui/{*rest}", "/api/v1/{*rest}"];
         let router = paths.iter().fold(Router::new(), |router, path| router.route(path, get(handle).post(handle)));
         let router = ASSETS.iter().fold(router, |router, &(path, kind, text)| {
@@ -125,7 +127,12 @@ impl Web {
     }
 }
 
-async fn handle(State(site): State<Arc<Site>>, ConnectInfo(peer): ConnectInfo<SocketAddr>, parts: Parts, body: Bytes) -> Response {
+async fn handle(
+    State(site): State<Arc<Site>>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    parts: Parts,
+    body: Bytes,
+) -> Response {
     let answer = move || match Call::new(parts, &body, peer.ip()) {
         Ok(call) => site.answer(&call),
         Err(error) => json_response(StatusCode::BAD_REQUEST, &json!({ "error": error })),
@@ -142,7 +149,15 @@ impl Site {
         let rest = ["/ui/", "/api/v1/", "/"].iter().find_map(|start| call.path.strip_prefix(start)).unwrap_or_default();
         let (section, subject) = rest.split_once('/').unwrap_or((if rest.is_empty() { "status" } else { rest }, ""));
         let subject = percent_encoding::percent_decode_str(subject).decode_utf8_lossy().into_owned();
-        let mut visit = Visit { site: self, call, user: None, form_token: String::new(), project: self.current_project(), section, subject };
+        let mut visit = Visit {
+            site: self,
+            call,
+            user: None,
+            form_token: String::new(),
+            project: self.current_project(),
+            section,
+            subject,
+        };
         self.route(&mut visit).unwrap_or_else(|error| {
             let (status, data) = (status_of(&error), json!({ "error": error }));
             let page = (!call.is_api()).then(|| self.page(&visit, status, "error.html", data.clone()).ok()).flatten();

@@ -38,7 +38,8 @@ pub fn templates() -> Result<Environment<'static>> {
     environment.add_filter("size", size);
     environment.add_filter("millis", |millis: u64| show_duration(Duration::from_millis(millis)));
     environment.add_filter("path", |text: &str| encode(text));
-    environment.add_function("between", |Serde(from): Serde<Moment>, Serde(to): Serde<Moment>| show_duration(to.since(from)));
+    environment
+        .add_function("between", |Serde(from): Serde<Moment>, Serde(to): Serde<Moment>| show_duration(to.since(from)));
     Ok(environment)
 }
 
@@ -67,14 +68,19 @@ fn translate(chinese: bool, text: &str, values: &[Value]) -> String {
     let mut pieces = text.split('{');
     let start = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(start, |done, piece| {
-        let filled = piece.split_once('}').and_then(|(place, rest)| Some(format!("{}{rest}", values.get(place.parse::<usize>().ok()?)?)));
+        let filled = piece
+            .split_once('}')
+            .and_then(|(place, rest)| Some(format!("{}{rest}", values.get(place.parse::<usize>().ok()?)?)));
         done + &filled.unwrap_or_else(|| format!("{{{piece}"))
     })
 }
 
 fn zone(project: Option<&Project>, name: Option<&str>) -> TimeZone {
     let of_workflow = |project: &Project| {
-        let workflow = project.workflows.iter().find(|workflow| Some(workflow.name.as_str()) == name.and_then(|name| name.split('.').next()));
+        let workflow = project
+            .workflows
+            .iter()
+            .find(|workflow| Some(workflow.name.as_str()) == name.and_then(|name| name.split('.').next()));
         workflow.map_or(&project.zone, |workflow| &workflow.calendar.zone).clone()
     };
     project.map_or_else(TimeZone::system, of_workflow)
@@ -82,20 +88,33 @@ fn zone(project: Option<&Project>, name: Option<&str>) -> TimeZone {
 
 /// The query that names an instance in a request.
 fn target(project: Option<&Project>, instance: &Instance) -> String {
-    let sub_daily = project.is_some_and(|project| project.task(&instance.task).is_some_and(|task| project.calendar_of(task).is_sub_daily()));
-    let time = instance.scheduled.zoned(&zone(project, Some(&instance.task))).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string();
+    let sub_daily = project.is_some_and(|project| {
+        project.task(&instance.task).is_some_and(|task| project.calendar_of(task).is_sub_daily())
+    });
+    let time =
+        instance.scheduled.zoned(&zone(project, Some(&instance.task))).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string();
     let when = if sub_daily { format!("at={}", encode(&time)) } else { format!("bizdate={}", instance.bizdate) };
     format!("names={}&{when}", encode(&instance.name()))
 }
 
 impl Site {
-    pub(super) fn page(&self, visit: &Visit, status: StatusCode, template: &str, data: serde_json::Value) -> Result<Response> {
+    pub(super) fn page(
+        &self,
+        visit: &Visit,
+        status: StatusCode,
+        template: &str,
+        data: serde_json::Value,
+    ) -> Result<Response> {
         let call = visit.call;
-        let chinese = call.cookie("karez_language").or(call.header("accept-language")).is_some_and(|tag| tag.starts_with("zh"));
+        let chinese =
+            call.cookie("karez_language").or(call.header("accept-language")).is_some_and(|tag| tag.starts_with("zh"));
         let formatter = |format: &'static str| {
             let project: Option<Arc<Project>> = visit.project.clone();
             Value::from_function(move |Serde(at): Serde<Option<Moment>>, name: Option<&str>| {
-                at.map_or_else(|| "–".to_owned(), |at| at.zoned(&zone(project.as_deref(), name)).strftime(format).to_string())
+                at.map_or_else(
+                    || "–".to_owned(),
+                    |at| at.zoned(&zone(project.as_deref(), name)).strftime(format).to_string(),
+                )
             })
         };
         let project = visit.project.clone();

@@ -40,8 +40,11 @@ pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
     let tls = arguments.tls_cert.zip(arguments.tls_key).map(|(certificate, key)| Tls::load(&certificate, &key));
     let server = Server::bind(&arguments.listen, tls.transpose()?)?;
 
-    let roots =
-        arguments.allow_root.iter().map(|root| root.canonicalize().at(|| root.display())).collect::<Result<Vec<_>>>()?;
+    let roots = arguments
+        .allow_root
+        .iter()
+        .map(|root| root.canonicalize().at(|| root.display()))
+        .collect::<Result<Vec<_>>>()?;
     let first_key = Credentials::from_env().ok();
     let has_first_key = first_key.is_some();
     let (keys, sessions) = (Keys::new(&warehouse, first_key), Arc::new(Sessions::open(warehouse.clone())?));

@@ -25,7 +25,11 @@ pub struct ProjectSources(pub Warehouse);
 
 impl ProjectSources {
     fn connect(&self, project: &Project, name: &str, cancel: Cancel) -> Result<Run> {
-        Run::new(Source { parallel: Some(1), ..source(project.source(name)?, &project.folder)? }, self.0.clone(), cancel)
+        Run::new(
+            Source { parallel: Some(1), ..source(project.source(name)?, &project.folder)? },
+            self.0.clone(),
+            cancel,
+        )
     }
 }
 
@@ -106,12 +110,18 @@ impl User {
     pub fn run(self, context: &Context) -> Result<ExitCode> {
         let warehouse = self.project.warehouse(context)?;
         let (logins, console) = (Logins::open(&warehouse)?, context.console);
-        let done = |name: &str, what: &str| console.result(&json!({ "name": name }), || format!("{what} {name} in {}", warehouse.root().display()));
+        let done = |name: &str, what: &str| {
+            console.result(&json!({ "name": name }), || format!("{what} {name} in {}", warehouse.root().display()))
+        };
         match self.action {
             UserAction::Add { name, role } => logins.add(&name, role, &ask_password()?).map(|()| done(&name, "Added")),
-            UserAction::Password { name } => logins.set_password(&name, &ask_password()?).map(|()| done(&name, "Changed the password of")),
+            UserAction::Password { name } => {
+                logins.set_password(&name, &ask_password()?).map(|()| done(&name, "Changed the password of"))
+            }
             UserAction::Remove { name } => logins.remove(&name).map(|()| done(&name, "Removed")),
-            UserAction::Token { name } => logins.issue(&name, None).map(|token| console.result(&json!({ "token": token }), || &token)),
+            UserAction::Token { name } => {
+                logins.issue(&name, None).map(|token| console.result(&json!({ "token": token }), || &token))
+            }
             UserAction::List => logins.users().map(|users| {
                 let rows = users.iter().map(|user| [user.name.clone(), format!("{:?}", user.role).to_lowercase()]);
                 console.result(&users, || columns(["USER", "ROLE"], rows));

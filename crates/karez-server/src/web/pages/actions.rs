@@ -43,7 +43,8 @@ pub fn act(visit: &Visit) -> Result<Reply> {
     let ((project, history), call) = (visit.open()?, visit.call);
     let caller = Caller { actor: visit.actor(), driver: None, now: Moment::now() };
     if call.is_api() {
-        let body = call.json.clone().filter(|_| call.is_post).ok_or_else(|| Error::invalid("POST the request as JSON"))?;
+        let body =
+            call.json.clone().filter(|_| call.is_post).ok_or_else(|| Error::invalid("POST the request as JSON"))?;
         return Ok(Reply::Data(json!(operate(project, &history, &serde_json::from_value(body)?, caller)?)));
     }
     let mut request = from_form(call)?;
@@ -59,12 +60,18 @@ pub fn act(visit: &Visit) -> Result<Reply> {
     if call.is_post && plan.is_some() {
         let back = call.number::<i64>("back")?.map(|instance| format!("/ui/instances/{instance}"));
         let is_backfill = request.batch.is_some() || request.action == Verb::Backfill;
-        return Ok(Reply::Redirect(if is_backfill { "/ui/backfills".to_owned() } else { back.unwrap_or_else(|| "/".to_owned()) }));
+        return Ok(Reply::Redirect(if is_backfill {
+            "/ui/backfills".to_owned()
+        } else {
+            back.unwrap_or_else(|| "/".to_owned())
+        }));
     }
     let instances = plan.iter().flat_map(|plan| &plan.instances);
-    let (count, dates) = (instances.clone().count(), instances.map(|instance| instance.bizdate).collect::<BTreeSet<_>>().len());
+    let (count, dates) =
+        (instances.clone().count(), instances.map(|instance| instance.bizdate).collect::<BTreeSet<_>>().len());
     plan.iter_mut().for_each(|plan| plan.instances.truncate(SHOWN_IN_PREVIEW));
-    let names = project.workflows.iter().map(|workflow| &workflow.name).chain(project.tasks.iter().map(|task| &task.name));
+    let names =
+        project.workflows.iter().map(|workflow| &workflow.name).chain(project.tasks.iter().map(|task| &task.name));
     Ok(Reply::Data(json!({
         "request": request,
         "plan": plan,

@@ -79,7 +79,12 @@ pub fn neighbourhood(project: &Project, history: &History, path: &[Instance]) ->
     let mut nodes = Vec::new();
     for (column, Column { instances, .. }) in columns.into_iter().enumerate() {
         let top = rows - instances.len();
-        nodes.extend(instances.into_iter().enumerate().map(|(at, instance)| Node { lit: is_lit(instance.id), instance, column, row: top + 2 * at }));
+        nodes.extend(instances.into_iter().enumerate().map(|(at, instance)| Node {
+            lit: is_lit(instance.id),
+            instance,
+            column,
+            row: top + 2 * at,
+        }));
     }
     let places: HashMap<i64, usize> = nodes.iter().enumerate().map(|(place, node)| (node.instance.id, place)).collect();
     edges.sort_unstable();
@@ -89,7 +94,9 @@ pub fn neighbourhood(project: &Project, history: &History, path: &[Instance]) ->
         let (from, to) = (*places.get(&from)?, *places.get(&to)?);
         (nodes[from].column + 1 == nodes[to].column).then(|| json!({ "from": from, "to": to, "lit": lit }))
     });
-    Ok(json!({ "centre": path.first().map(|instance| instance.id), "edges": edges.collect::<Vec<_>>(), "nodes": nodes, "rows": rows, "left_out": left_out }))
+    Ok(
+        json!({ "centre": path.first().map(|instance| instance.id), "edges": edges.collect::<Vec<_>>(), "nodes": nodes, "rows": rows, "left_out": left_out }),
+    )
 }
 
 /// Without an id, it shows what is stuck furthest downstream, or else the last task of the latest run.
@@ -100,10 +107,15 @@ pub fn graph(visit: &Visit) -> Result<Reply> {
         let mut candidates = history.in_phase(Phase::Stuck)?;
         for workflow in &project.workflows {
             if candidates.is_empty() || Phase::of(&candidates[0]) != Phase::Stuck {
-                candidates.extend(find_instances(project, &history, &workflow.name.clone().into(), None, None).unwrap_or_default());
+                candidates.extend(
+                    find_instances(project, &history, &workflow.name.clone().into(), None, None).unwrap_or_default(),
+                );
             }
         }
-        candidates.into_iter().filter(|instance| !instance.listed).max_by_key(|instance| (rank(instance).min(1), instance.bizdate, rank(instance)))
+        candidates
+            .into_iter()
+            .filter(|instance| !instance.listed)
+            .max_by_key(|instance| (rank(instance).min(1), instance.bizdate, rank(instance)))
     } else {
         Some(history.instance(visit.id()?)?)
     };
@@ -117,7 +129,10 @@ pub fn timeline(visit: &Visit) -> Result<Reply> {
     let largest = (0..project.workflows.len()).rev().max_by_key(|&position| size(position)).unwrap_or(0);
     let workflow = visit.call.text("workflow").unwrap_or(&project.workflows[largest].name);
     let name = workflow.to_owned().into();
-    let latest = || find_instances(project, &history, &name, None, None).map(|found| found.iter().map(|instance| instance.bizdate).max());
+    let latest = || {
+        find_instances(project, &history, &name, None, None)
+            .map(|found| found.iter().map(|instance| instance.bizdate).max())
+    };
     let bizdate = visit.call.date("bizdate")?.map_or_else(latest, |date| Ok(Some(date)))?;
     let mut instances = find_instances(project, &history, &name, bizdate, None)?;
     instances.retain(|instance| instance.started.is_some());
@@ -129,11 +144,17 @@ pub fn timeline(visit: &Visit) -> Result<Reply> {
         [instance.ready.unwrap_or(started), started, instance.finished.unwrap_or(now)]
     };
     let start = instances.iter().map(|instance| times(instance)[0]).min().unwrap_or(now);
-    let span = instances.iter().map(|instance| times(instance)[2].since(start)).max().unwrap_or_default().max(Duration::from_millis(10));
+    let span = instances
+        .iter()
+        .map(|instance| times(instance)[2].since(start))
+        .max()
+        .unwrap_or_default()
+        .max(Duration::from_millis(10));
     let mut rows: BTreeMap<String, (usize, Vec<Value>)> = BTreeMap::new();
     for (order, instance) in instances.iter().enumerate() {
         let [ready, started, finished] = times(instance);
-        let percent = [ready, started, finished].map(|time| (time.since(start).div_duration_f64(span) * 1e4).round() / 100.0);
+        let percent =
+            [ready, started, finished].map(|time| (time.since(start).div_duration_f64(span) * 1e4).round() / 100.0);
         let bar = json!({ "id": instance.id, "state": instance.state, "ready": ready, "started": started, "finished": finished, "percent": percent });
         rows.entry(instance.name()).or_insert((order, Vec::new())).1.push(bar);
     }

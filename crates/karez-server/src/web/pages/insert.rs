@@ -5,8 +5,10 @@ use karez_scheduler::config::{self, Outline};
 
 /// Plain where that can only be read as text, and else quoted.
 pub fn scalar(text: &str) -> String {
-    let is_word = text.starts_with(|c: char| c.is_alphabetic()) && text.chars().all(|c| c.is_alphanumeric() || "_.-".contains(c));
-    let is_keyword = ["null", "true", "false", "yes", "no", "on", "off", "y", "n"].contains(&text.to_lowercase().as_str());
+    let is_word =
+        text.starts_with(|c: char| c.is_alphabetic()) && text.chars().all(|c| c.is_alphanumeric() || "_.-".contains(c));
+    let is_keyword =
+        ["null", "true", "false", "yes", "no", "on", "off", "y", "n"].contains(&text.to_lowercase().as_str());
     if is_word && !is_keyword { text.to_owned() } else { serde_json::json!(text).to_string() }
 }
 
@@ -25,14 +27,25 @@ pub fn insert(text: &str, path: &[(&str, Vec<String>)], entry: &[String]) -> Res
     let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
     lines.last_mut().filter(|last| !last.ends_with('\n')).into_iter().for_each(|last| last.push_str(newline));
     let own_indent = parent.column.saturating_sub(1);
-    let mut indent = parent.children.first().map_or(if depth == 0 { 0 } else { own_indent + 2 }, |(_, child)| child.column - 1);
+    let mut indent =
+        parent.children.first().map_or(if depth == 0 { 0 } else { own_indent + 2 }, |(_, child)| child.column - 1);
     let mut end = lines.len();
     if depth > 0 {
         let head = &mut lines[parent.line - 1];
-        let value = head.split_once(':').map_or("", |(_, value)| value).split(" #").next().unwrap_or_default().trim().to_owned();
+        let value = head
+            .split_once(':')
+            .map_or("", |(_, value)| value)
+            .split(" #")
+            .next()
+            .unwrap_or_default()
+            .trim()
+            .to_owned();
         if indent_of(head) != own_indent || !matches!(value.as_str(), "" | "{}") {
-            return Err(Error::invalid(format!("line {} of karez.yaml is not written as an indented block", parent.line))
-                .with_fix("add the task to the file by hand"));
+            return Err(Error::invalid(format!(
+                "line {} of karez.yaml is not written as an indented block",
+                parent.line
+            ))
+            .with_fix("add the task to the file by hand"));
         }
         *head = head.replacen(" {}", "", usize::from(!value.is_empty()));
         let is_inside = |line: &String| !line.trim().is_empty() && indent_of(line) > own_indent;

@@ -24,10 +24,17 @@ pub fn status(visit: &Visit) -> Result<Reply> {
     let (project, history) = visit.open()?;
     let status = report::status(project, &history, Moment::now())?;
     let mut counts = Counts::new();
-    status.workflows.iter().flat_map(|workflow| &workflow.counts).for_each(|(state, count)| *counts.entry(*state).or_default() += count);
+    status
+        .workflows
+        .iter()
+        .flat_map(|workflow| &workflow.counts)
+        .for_each(|(state, count)| *counts.entry(*state).or_default() += count);
     let mut increments = Vec::new();
     for task in &project.tasks {
-        if task.sync().is_some_and(|sync| sync.cursor.is_some() || sync.overrides.values().any(|table| table.cursor.is_some())) {
+        if task
+            .sync()
+            .is_some_and(|sync| sync.cursor.is_some() || sync.overrides.values().any(|table| table.cursor.is_some()))
+        {
             let read = report::last_success(&history, &task.name)?.iter().filter_map(|instance| instance.started).min();
             increments.push(json!({ "task": task.name, "last_read": read }));
         }
@@ -36,13 +43,18 @@ pub fn status(visit: &Visit) -> Result<Reply> {
     let mut data = json!(status);
     data["counts"] = json!(counts);
     data["increments"] = json!(increments);
-    data["disk"] = json!(disk.map(|disk| json!({ "free": disk.f_bavail * disk.f_frsize, "total": disk.f_blocks * disk.f_frsize })));
+    data["disk"] = json!(
+        disk.map(|disk| json!({ "free": disk.f_bavail * disk.f_frsize, "total": disk.f_blocks * disk.f_frsize }))
+    );
     Ok(Reply::Data(data))
 }
 
 pub fn metrics(visit: &Visit) -> Result<Reply> {
     let (project, history) = visit.open()?;
-    Ok(Reply::Body("text/plain; version=0.0.4; charset=utf-8", report::metrics(project, &history, Moment::now())?.into()))
+    Ok(Reply::Body(
+        "text/plain; version=0.0.4; charset=utf-8",
+        report::metrics(project, &history, Moment::now())?.into(),
+    ))
 }
 
 pub fn grid(visit: &Visit) -> Result<Reply> {
@@ -51,7 +63,8 @@ pub fn grid(visit: &Visit) -> Result<Reply> {
     if !(1..=MOST_DAYS).contains(&days) {
         return Err(Error::invalid(format!("the grid shows 1 to {MOST_DAYS} days")));
     }
-    let latest = project.workflows.iter().map(|workflow| workflow.calendar.bizdate(Moment::now())).max().unwrap_or_default();
+    let latest =
+        project.workflows.iter().map(|workflow| workflow.calendar.bizdate(Moment::now())).max().unwrap_or_default();
     let last = call.date("to")?.unwrap_or(latest);
     let dates: Vec<Date> = last.series((-1).day()).take(days).collect();
     let mut rows = report::grid(&history, &dates)?;
@@ -69,7 +82,9 @@ pub fn grid(visit: &Visit) -> Result<Reply> {
     let weekends: Vec<bool> = dates.iter().map(|date| date.weekday().to_monday_one_offset() > 5).collect();
     let more = Some(skip.saturating_add(ROWS_ON_A_PAGE)).filter(|&next| next < total);
     let states = State::ALL.map(State::name);
-    Ok(Reply::Data(json!({ "dates": dates, "weekends": weekends, "rows": rows, "total": total, "next_skip": more, "states": states })))
+    Ok(Reply::Data(
+        json!({ "dates": dates, "weekends": weekends, "rows": rows, "total": total, "next_skip": more, "states": states }),
+    ))
 }
 
 pub fn instance(visit: &Visit) -> Result<Reply> {
@@ -84,7 +99,8 @@ pub fn instance(visit: &Visit) -> Result<Reply> {
         None => task.and_then(|task| karez_scheduler::Job::render(project, task, &instance, &Default::default()).ok()),
     };
     let name = instance.name().into();
-    let mut same_date = karez_scheduler::find_instances(project, &history, &name, Some(instance.bizdate), None).unwrap_or_default();
+    let mut same_date =
+        karez_scheduler::find_instances(project, &history, &name, Some(instance.bizdate), None).unwrap_or_default();
     same_date.retain(|other| other.part == instance.part);
     same_date.drain(..same_date.len().saturating_sub(300));
     let mut earlier = history.earlier(&instance.task, &instance.part, instance.scheduled, 13)?;
@@ -144,5 +160,7 @@ pub fn workflows(visit: &Visit) -> Result<Reply> {
     });
     let mut freezes = history.freezes()?;
     freezes.retain(|freeze| freeze.until.is_none_or(|until| until > Moment::now()));
-    Ok(Reply::Data(json!({ "version": project.version, "workflows": workflows.collect::<Vec<_>>(), "freezes": freezes })))
+    Ok(Reply::Data(
+        json!({ "version": project.version, "workflows": workflows.collect::<Vec<_>>(), "freezes": freezes }),
+    ))
 }

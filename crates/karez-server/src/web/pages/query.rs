@@ -29,12 +29,18 @@ pub fn zone(visit: &Visit) -> TimeZone {
 }
 
 /// The first rows as text, and whether there were more.
-pub fn sheet(schema: &Schema, batches: impl Iterator<Item = Result<RecordBatch>>, limit: usize, zone: &TimeZone) -> Result<Value> {
+pub fn sheet(
+    schema: &Schema,
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+    limit: usize,
+    zone: &TimeZone,
+) -> Result<Value> {
     let (mut rows, mut more, mut bytes, mut cut) = (Vec::new(), false, 0, false);
     'batches: for batch in batches {
         let batch = batch?;
         let shown = batch.slice(0, batch.num_rows().min(limit - rows.len()));
-        let columns = shown.columns().iter().map(|column| spell(column, Style::Hive, zone)).collect::<Result<Vec<_>>>()?;
+        let columns =
+            shown.columns().iter().map(|column| spell(column, Style::Hive, zone)).collect::<Result<Vec<_>>>()?;
         for row in 0..batch.num_rows() {
             more = rows.len() == limit || bytes > MOST_TEXT;
             if more {
@@ -55,7 +61,11 @@ pub fn sheet(schema: &Schema, batches: impl Iterator<Item = Result<RecordBatch>>
 
 pub fn run(visit: &Visit) -> Result<Reply> {
     let Some(text) = visit.call.text("sql").filter(|_| visit.call.is_post) else {
-        return if visit.call.is_api() { Err(Error::invalid("POST {\"sql\": TEXT}")) } else { Ok(Reply::Data(json!({}))) };
+        return if visit.call.is_api() {
+            Err(Error::invalid("POST {\"sql\": TEXT}"))
+        } else {
+            Ok(Reply::Data(json!({})))
+        };
     };
     let key = (visit.actor().to_owned(), visit.call.text("id").map_or_else(random_token, str::to_owned));
     let cancel = Cancel::default();
@@ -90,10 +100,15 @@ fn execute(visit: &Visit, text: &str, cancel: Cancel) -> Result<Value> {
         return Err(Error::invalid(format!("the row limit is 1 to {MOST_ROWS}")));
     }
     let (began, zone) = (Instant::now(), zone(visit));
-    let is_maxcompute = visit.project.as_ref().is_some_and(|project| project.sql_dialect == Some(SqlDialect::Maxcompute));
+    let is_maxcompute =
+        visit.project.as_ref().is_some_and(|project| project.sql_dialect == Some(SqlDialect::Maxcompute));
     let dialect = if is_maxcompute { Dialect::MaxCompute } else { Dialect::Hive };
     let settings = Settings { dialect, zone: zone.clone(), memory_limit: MEMORY, ..Settings::default() };
-    let mut session = Session::new(visit.site.web.sessions.warehouse().clone().with_label(visit.actor().to_owned()), settings, cancel);
+    let mut session = Session::new(
+        visit.site.web.sessions.warehouse().clone().with_label(visit.actor().to_owned()),
+        settings,
+        cancel,
+    );
     let parameters = Parameters::new(Moment::now().zoned(&zone));
     let script = session.parse(text, Some(&|name| parameters.expand(&format!("${{{name}}}"))))?;
     if script.statements().iter().any(|statement| !statement.is_read_only()) {
@@ -101,7 +116,12 @@ fn execute(visit: &Visit, text: &str, cancel: Cancel) -> Result<Value> {
             return Err(denied("Only an operator may change the warehouse."));
         }
         let command = format!("karez sql -e {}", shlex::try_quote(text).map_err(Error::invalid)?);
-        visit.open()?.1.record(&AuditEntry { at: Moment::now(), actor: visit.actor().to_owned(), command, instances: 0 })?;
+        visit.open()?.1.record(&AuditEntry {
+            at: Moment::now(),
+            actor: visit.actor().to_owned(),
+            command,
+            instances: 0,
+        })?;
     }
     session.confine(Confinement { roots: visit.site.web.roots.clone(), access: Arc::new(|_, _| Ok(())) });
     let (mut result, mut written, mut notices) = (Value::Null, Vec::new(), Vec::new());

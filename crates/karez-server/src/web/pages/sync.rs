@@ -53,16 +53,23 @@ fn advance(visit: &Visit, project: &Project, data: &mut Value) -> Result<()> {
     let tables = sources.tables(project, source)?;
     data["tables"] = json!(tables);
     let chosen = call.all("table").next().filter(|table| !table.is_empty());
-    let Some(table) = chosen.filter(|table| step != "choose" || tables.iter().any(|known| known == table)) else { return Ok(()) };
+    let Some(table) = chosen.filter(|table| step != "choose" || tables.iter().any(|known| known == table)) else {
+        return Ok(());
+    };
     let described = sources.describe(project, source, table)?;
     let fields = Fields { visit, described: &described, proposed: step == "choose" };
-    data["fields"] = ["to", "partition", "where", "cursor", "workflow", "schedule", "task"].iter().map(|&name| (name, fields.get(name))).collect();
+    data["fields"] = ["to", "partition", "where", "cursor", "workflow", "schedule", "task"]
+        .iter()
+        .map(|&name| (name, fields.get(name)))
+        .collect();
     data["excluded"] = json!(fields.excluded());
     data["table"] = described.clone();
 
     let _editing = (step == "save").then(|| locked(&visit.site.editing));
     let draft = fields.draft(project, source, table)?;
-    let calendar = draft.project.calendar_of(&draft.project.tasks[draft.project.tasks.iter().position(|task| task.name == draft.name).unwrap_or(0)]);
+    let calendar = draft.project.calendar_of(
+        &draft.project.tasks[draft.project.tasks.iter().position(|task| task.name == draft.name).unwrap_or(0)],
+    );
     data["preview"] = json!({
         "name": draft.name,
         "yaml": draft.lines.join("\n"),
@@ -73,7 +80,9 @@ fn advance(visit: &Visit, project: &Project, data: &mut Value) -> Result<()> {
     if step == "test" {
         let (plan, batches) = sources.try_sync(&draft.project, &draft.job, TRIAL_ROWS)?;
         let count = batches.iter().map(|batch| batch.num_rows()).sum::<usize>().min(TRIAL_ROWS);
-        let sample = batches.first().map(|first| sheet(&first.schema(), batches.iter().cloned().map(Ok), SHOWN_ROWS, &project.zone));
+        let sample = batches
+            .first()
+            .map(|first| sheet(&first.schema(), batches.iter().cloned().map(Ok), SHOWN_ROWS, &project.zone));
         data["trial"] = json!({ "plan": plan, "rows": count, "sample": sample.transpose()? });
     } else if step == "save" {
         save(visit, project, &draft)?;
@@ -109,7 +118,8 @@ impl Fields<'_> {
     /// Checkboxes send what is kept. The file lists what is not, so that new columns come along.
     fn excluded(&self) -> Vec<&str> {
         let kept: Vec<&str> = self.visit.call.all("columns").collect();
-        let all = self.described["columns"].as_array().into_iter().flatten().filter_map(|column| column["name"].as_str());
+        let all =
+            self.described["columns"].as_array().into_iter().flatten().filter_map(|column| column["name"].as_str());
         let takes_all = self.proposed || (kept.is_empty() && self.visit.call.is_api());
         all.filter(|name| !takes_all && !kept.contains(name)).collect()
     }
@@ -120,10 +130,15 @@ impl Fields<'_> {
         if workflow.is_empty() || task.is_empty() {
             return Err(Error::invalid("name the workflow and the task"));
         }
-        let mut lines = vec![format!("{}:", scalar(&task)), "  sync:".to_owned(), format!("    from: {}", scalar(source))];
+        let mut lines =
+            vec![format!("{}:", scalar(&task)), "  sync:".to_owned(), format!("    from: {}", scalar(source))];
         lines.push(format!("    tables: [{}]", scalar(table)));
         for key in ["to", "partition", "where", "cursor"] {
-            lines.extend(Some(self.get(key)).filter(|value| !value.is_empty()).map(|value| format!("    {key}: {}", scalar(&value))));
+            lines.extend(
+                Some(self.get(key))
+                    .filter(|value| !value.is_empty())
+                    .map(|value| format!("    {key}: {}", scalar(&value))),
+            );
         }
         let excluded: Vec<String> = self.excluded().into_iter().map(scalar).collect();
         if Some(excluded.len()) == self.described["columns"].as_array().map(Vec::len) {
@@ -141,10 +156,12 @@ impl Fields<'_> {
         }
         let schedule = Some(self.get("schedule")).filter(|schedule| !schedule.is_empty());
         let schedule = Vec::from_iter(schedule.map(|schedule| format!("schedule: {}", scalar(&schedule))));
-        let text = insert(old_text, &[("workflows", Vec::new()), (&workflow, schedule), ("tasks", Vec::new())], &lines)?;
+        let text =
+            insert(old_text, &[("workflows", Vec::new()), (&workflow, schedule), ("tasks", Vec::new())], &lines)?;
         let new = Project::from_text(&project.folder, &text, read_sql)?;
         let added = new.task(&name).filter(|_| new.tasks.len() == old.tasks.len() + 1);
-        let added = added.ok_or_else(|| Error::invalid("the task can't be placed in this file").with_fix("add it by hand"))?;
+        let added =
+            added.ok_or_else(|| Error::invalid("the task can't be placed in this file").with_fix("add it by hand"))?;
         let calendar = new.calendar_of(added);
         let bizdate = self.visit.call.date("bizdate")?.unwrap_or_else(|| calendar.bizdate(Moment::now()));
         let job = Job::preview(&new, added, table, calendar.first_run_for(bizdate), &Default::default())?;
@@ -160,10 +177,17 @@ fn save(visit: &Visit, project: &Project, draft: &Draft) -> Result<()> {
     new.as_file().sync_all()?;
     new.persist(&file).map_err(|error| error.error).at(|| file.display())?;
     let command = format!("# added to {PROJECT_FILE}: {}\n{}", draft.name, draft.lines[1..].join("\n"));
-    visit.open()?.1.record(&AuditEntry { at: Moment::now(), actor: visit.actor().to_owned(), command, instances: 0 })?;
+    visit.open()?.1.record(&AuditEntry {
+        at: Moment::now(),
+        actor: visit.actor().to_owned(),
+        command,
+        instances: 0,
+    })?;
     // The next page offers to run the task, which the scheduler must know by then.
     let began = Instant::now();
-    while visit.site.current_project().is_some_and(|now| now.task(&draft.name).is_none()) && began.elapsed() < RELOAD_WAIT {
+    while visit.site.current_project().is_some_and(|now| now.task(&draft.name).is_none())
+        && began.elapsed() < RELOAD_WAIT
+    {
         std::thread::sleep(Duration::from_millis(50));
     }
     Ok(())

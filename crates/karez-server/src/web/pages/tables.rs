@@ -34,11 +34,14 @@ fn facts(table: &Table) -> Value {
 
 pub fn list(visit: &Visit) -> Result<Reply> {
     let warehouse = visit.site.web.sessions.warehouse();
-    let (words, skip) = (visit.call.text("name").unwrap_or_default().to_lowercase(), visit.call.number::<usize>("skip")?.unwrap_or(0));
+    let (words, skip) =
+        (visit.call.text("name").unwrap_or_default().to_lowercase(), visit.call.number::<usize>("skip")?.unwrap_or(0));
     let mut names = warehouse.all_tables()?;
     names.retain(|name| name.to_string().contains(&words));
     let tables = names.iter().skip(skip).take(TABLES_ON_A_PAGE).map(|name| {
-        warehouse.require(&Target::Table(name.clone())).map_or_else(|error| json!({ "name": name, "error": error }), |table| facts(&table))
+        warehouse
+            .require(&Target::Table(name.clone()))
+            .map_or_else(|error| json!({ "name": name, "error": error }), |table| facts(&table))
     });
     let more = Some(skip.saturating_add(TABLES_ON_A_PAGE)).filter(|&next| next < names.len());
     Ok(Reply::Data(json!({ "tables": tables.collect::<Vec<_>>(), "total": names.len(), "next_skip": more })))
@@ -62,10 +65,15 @@ pub fn show(visit: &Visit) -> Result<Reply> {
     let chosen: Option<PartitionSpec> = visit.call.text("partition").map(str::parse).transpose()?;
     let filled = partitions.iter().rfind(|partition| partition.files > 0);
     let sampled = chosen.or_else(|| filled.map(|partition| partition.spec.clone())).unwrap_or_default();
-    let listed = partitions.iter().rev().take(LISTED).map(|it| json!({ "name": it.spec.to_string(), "rows": it.rows, "bytes": it.bytes, "modified": it.modified }));
+    let listed =
+        partitions.iter().rev().take(LISTED).map(
+            |it| json!({ "name": it.spec.to_string(), "rows": it.rows, "bytes": it.bytes, "modified": it.modified }),
+        );
     let mut history = table.history()?;
     history.truncate(LISTED);
-    let checkpoint = table.checkpoint(&PartitionSpec::default())?.map_or_else(|| table.checkpoint(&sampled), |found| Ok(Some(found)))?;
+    let checkpoint = table
+        .checkpoint(&PartitionSpec::default())?
+        .map_or_else(|| table.checkpoint(&sampled), |found| Ok(Some(found)))?;
     let mut data = facts(&table);
     data["columns"] = columns.collect();
     data["lifecycle_days"] = json!(table.options().lifecycle_days);
@@ -82,7 +90,9 @@ pub fn show(visit: &Visit) -> Result<Reply> {
 /// Null unless the first partition column holds dates. A gap is a day without a partition between two that have one.
 fn calendar(partitions: &[Partition], last_month: Option<Date>) -> Value {
     let mut days: BTreeMap<Date, (Option<u64>, u64, String)> = BTreeMap::new();
-    for (partition, (column, value)) in partitions.iter().filter_map(|partition| Some((partition, partition.spec.0.first()?))) {
+    for (partition, (column, value)) in
+        partitions.iter().filter_map(|partition| Some((partition, partition.spec.0.first()?)))
+    {
         if let Ok(date) = parse_date(value) {
             let day = days.entry(date).or_insert_with(|| (Some(0), 0, format!("{column}='{value}'")));
             (day.0, day.1) = (day.0.zip(partition.rows).map(|(sum, rows)| sum + rows), day.1 + partition.bytes);
@@ -91,7 +101,8 @@ fn calendar(partitions: &[Partition], last_month: Option<Date>) -> Value {
     let Some((&first, &last)) = days.keys().next().zip(days.keys().next_back()) else { return Value::Null };
     let most = days.values().filter_map(|day| day.0).max().unwrap_or(0).max(1);
     let newest = last_month.unwrap_or(last).first_of_month();
-    let mut months: Vec<Date> = newest.series((-1).month()).take(MONTHS_ON_A_PAGE).filter(|month| month.last_of_month() >= first).collect();
+    let mut months: Vec<Date> =
+        newest.series((-1).month()).take(MONTHS_ON_A_PAGE).filter(|month| month.last_of_month() >= first).collect();
     months.reverse();
     let month = |start: &Date| {
         let day = |date: Date| match days.get(&date) {
