@@ -55,6 +55,7 @@ def compare(
     for _ in range(repeats):
         for name, command in contenders.items():
             before(name)
+            os.sync()  # Or one contender would wait for the disk to take the files of the last.
             runs[name].append(measure(command))
             after(name)
     return {name: sorted(timings)[len(timings) // 2] for name, timings in runs.items()}
