@@ -181,6 +181,20 @@ def test_stream_sessions_publish_each_pack(odps, karez):
         send(99)
 
 
+def test_a_transactional_table_keeps_one_row_a_key_whichever_session_writes(odps, remote):
+    odps.create_table("t", "id bigint not null, name string", transactional=True, primary_key=["id"])
+    remote.upload("1,a\n1,b\n")
+    session = TableTunnel(odps).create_stream_upload_session("t")
+
+    def send(n):
+        with session.open_record_writer() as writer:
+            writer.write(session.new_record([2 + n % 2, "streamed"]))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(send, range(8)))
+    assert remote.rows() == [(1, "b"), (2, "streamed"), (3, "streamed")]
+
+
 def test_upsert_sessions_apply_upserts_and_deletes_in_order(odps, karez):
     odps.create_table("t", "id bigint not null, name string", transactional=True, primary_key=["id"])
     odps.execute_sql("insert into t values (1, 'old'), (2, 'gone'), (3, 'kept')")

@@ -9,6 +9,7 @@ mod name;
 mod partition;
 mod schema;
 mod secret;
+mod strings;
 mod transfer;
 mod write;
 
@@ -20,5 +21,6 @@ pub use name::TableName;
 pub use partition::PartitionSpec;
 pub use schema::{COMMENT_KEY, SOURCE_TYPE_KEY, TableSchema, instant_type, type_name, wall_clock_type};
 pub use secret::Secret;
+pub use strings::into_strings;
 pub use transfer::*;
 pub use write::*;

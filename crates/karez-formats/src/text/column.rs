@@ -287,18 +287,8 @@ impl Column for Bytes {
     }
 }
 
-/// Arrow's own check takes ten times as long on text that isn't ASCII.
-#[allow(unsafe_code)]
 pub fn into_strings(array: BinaryArray) -> Result<StringArray> {
-    let (offsets, values, nulls) = array.into_parts();
-    let is_valid = values.is_ascii()
-        || simdutf8::basic::from_utf8(&values)
-            .is_ok_and(|text| offsets.iter().all(|offset| text.is_char_boundary(offset.unsigned_abs() as usize)));
-    if !is_valid {
-        return Err(Error::data("the text is not UTF-8").with_fix(Fault::CHARSET_FIX));
-    }
-    // SAFETY: the parts come from a valid binary array, and each of its values has just been found to be UTF-8.
-    Ok(unsafe { StringArray::new_unchecked(offsets, values, nulls) })
+    karez_core::into_strings(array).ok_or_else(|| Error::data("the text is not UTF-8").with_fix(Fault::CHARSET_FIX))
 }
 
 /// `level` counts the collection delimiters that enclosing types have used.

@@ -56,6 +56,22 @@ pub struct Positions<'a, const N: usize> {
 }
 
 impl<const N: usize> Positions<'_, N> {
+    /// Moves from an opening quote past the closing one. Gives the field's flags and the position there, or 0 if it has none.
+    #[inline(always)]
+    fn pass_quoted(&mut self, quote: Quote) -> (u8, usize) {
+        let (bytes, mut flags) = (self.bytes, Span::QUOTED);
+        while let Some(at) = self.next() {
+            if bytes[at] != quote.mark {
+            } else if quote.doubled && bytes.get(at + 1) == Some(&quote.mark) {
+                flags |= Span::ESCAPED;
+                self.next();
+            } else {
+                return (flags, at + 1);
+            }
+        }
+        (flags, 0)
+    }
+
     /// The first position at or after `from`.
     pub fn seek(&mut self, from: usize) -> Option<usize> {
         self.block = from;
@@ -123,6 +139,11 @@ impl Syntax {
         [field, self.record[0], quote.unwrap_or(field), escape.unwrap_or(field)]
     }
 
+    fn is_simple_in(&self, bytes: &[u8]) -> bool {
+        self.field.len() + self.record.len() == 2
+            && self.escape.is_none_or(|escape| memchr::memchr(escape.mark, bytes).is_none())
+    }
+
     /// The length of the whole records at the front of `bytes`.
     pub fn whole_records(&self, bytes: &[u8]) -> usize {
         let is_absent = |mark: u8| memchr::memchr(mark, bytes).is_none();
@@ -131,6 +152,18 @@ impl Syntax {
             && self.escape.is_none_or(|escape| is_absent(escape.mark))
         {
             return memchr::memrchr(end, bytes).map_or(0, |at| at + 1);
+        }
+        if let Some(quote) = self.quote.filter(|_| self.is_simple_in(bytes)) {
+            // Field delimiters are most of the marks, and matter only in front of a quote.
+            let (mut marks, mut length) = (ByteSet([quote.mark, self.record[0]]).positions(bytes), 0);
+            while let Some(at) = marks.next() {
+                if bytes[at] != quote.mark {
+                    length = at + 1;
+                } else if at == length || bytes[at - 1] == self.field[0] {
+                    marks.pass_quoted(quote);
+                }
+            }
+            return length;
         }
         let (mut scanner, mut length) = (Scanner::new(self, bytes), 0);
         while scanner.record(|_| ()).is_some_and(|record| record.terminated) {
@@ -190,6 +223,13 @@ impl Span {
         Self { start: start as u32, end: end as u32, flags }
     }
 
+    /// A quoted field must end where its closing quote does.
+    #[inline(always)]
+    fn checked(start: usize, end: usize, flags: u8, after_quote: usize) -> Self {
+        let is_broken = flags & Self::QUOTED != 0 && after_quote != end;
+        Self::new(start, end, if is_broken { flags | Self::BROKEN } else { flags })
+    }
+
     #[inline(always)]
     pub fn of(self, bytes: &[u8]) -> &[u8] {
         &bytes[self.start as usize..self.end as usize]
@@ -219,10 +259,7 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(syntax: &'a Syntax, bytes: &'a [u8]) -> Self {
-        let is_absent = |mark: u8| memchr::memchr(mark, bytes).is_none();
-        let is_simple = syntax.field.len() + syntax.record.len() == 2
-            && syntax.quote.is_none_or(|quote| is_absent(quote.mark))
-            && syntax.escape.is_none_or(|escape| is_absent(escape.mark));
+        let is_simple = syntax.is_simple_in(bytes);
         Self { syntax, bytes, marks: ByteSet(syntax.marks()).positions(bytes), is_simple, position: 0 }
     }
 
@@ -238,23 +275,27 @@ impl<'a> Scanner<'a> {
         Some(Record { start, end, terminated: next.is_some() })
     }
 
-    /// Returns where the record ends, and where the next one starts.
+    /// For delimiters of one byte and no escapes. Returns where the record ends, and where the next one starts.
     #[inline(always)]
     fn simple_record(&mut self, mut field: impl FnMut(Span)) -> (usize, Option<usize>) {
-        let (bytes, terminator) = (self.bytes, self.syntax.record[0]);
+        let (bytes, separator, terminator) = (self.bytes, self.syntax.field[0], self.syntax.record[0]);
         // A copy stays in registers.
         let (mut marks, mut start) = (self.marks, self.position);
+        let (mut flags, mut after_quote) = (0, 0);
         while let Some(at) = marks.next() {
-            if bytes[at] == terminator {
+            if bytes[at] == separator {
+                field(Span::checked(start, at, flags, after_quote));
+                (start, flags) = (at + 1, 0);
+            } else if bytes[at] == terminator {
                 let end = at - usize::from(self.syntax.crlf && at > start && bytes[at - 1] == b'\r');
-                field(Span::new(start, end, 0));
+                field(Span::checked(start, end, flags, after_quote));
                 self.marks = marks;
                 return (end, Some(at + 1));
+            } else if let Some(quote) = self.syntax.quote.filter(|_| at == start) {
+                (flags, after_quote) = marks.pass_quoted(quote);
             }
-            field(Span::new(start, at, 0));
-            start = at + 1;
         }
-        field(Span::new(start, bytes.len(), 0));
+        field(Span::checked(start, bytes.len(), flags, after_quote));
         (bytes.len(), None)
     }
 
@@ -264,10 +305,6 @@ impl<'a> Scanner<'a> {
         let doubled = syntax.quote.is_some_and(|quote| quote.doubled);
         let is_at = |at: usize, delimiter: &[u8]| {
             bytes[at] == delimiter[0] && (delimiter.len() == 1 || bytes[at..].starts_with(delimiter))
-        };
-        let span = |start, end, flags, after_quote| {
-            let is_broken = flags & Span::QUOTED != 0 && after_quote != end;
-            Span::new(start, end, if is_broken { flags | Span::BROKEN } else { flags })
         };
         // Marks before `resume` are part of something already understood.
         let (mut marks, mut start, mut resume) = (self.marks, self.position, self.position);
@@ -283,18 +320,18 @@ impl<'a> Scanner<'a> {
                 }
             } else if is_at(at, &syntax.record) {
                 let end = at - usize::from(syntax.crlf && at > resume && bytes[at - 1] == b'\r');
-                field(span(start, end, flags, after_quote));
+                field(Span::checked(start, end, flags, after_quote));
                 self.marks = marks;
                 return (end, Some(at + syntax.record.len()));
             } else if is_at(at, &syntax.field) {
-                field(span(start, at, flags, after_quote));
+                field(Span::checked(start, at, flags, after_quote));
                 start = at + syntax.field.len();
                 (flags, resume) = (0, start);
             } else if byte == quote && at == start {
                 (flags, in_quotes) = (Span::QUOTED, true);
             }
         }
-        field(span(start, bytes.len(), flags, after_quote));
+        field(Span::checked(start, bytes.len(), flags, after_quote));
         (bytes.len(), None)
     }
 }

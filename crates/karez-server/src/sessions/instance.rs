@@ -57,8 +57,8 @@ impl Sessions {
     }
 
     /// Runs the script on this thread, and records how it ended.
-    pub fn run(&self, session: &Session<Instance>, scope: Option<Scope>) -> Result<()> {
-        let cancel = self.scripts.get_or_open(&session.id, || Ok(Cancel::default()))?;
+    pub fn run(&self, session: &Session<Instance>, scope: Option<Scope>, cancel: &Cancel) -> Result<()> {
+        let cancel = self.scripts.get_or_open(&session.id, || Ok(cancel.child()))?;
         let outcome = catch_unwind(AssertUnwindSafe(|| self.execute(session, scope, &cancel)));
         let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("the script met a fault in karez")));
         self.scripts.entries().remove(&session.id);
@@ -103,7 +103,7 @@ impl Sessions {
             outcome: None,
         };
         let session = self.create_instance(opener, instance)?;
-        self.run(&session, scope)?;
+        self.run(&session, scope, &Cancel::default())?;
         self.instance(&session.id)
     }
 

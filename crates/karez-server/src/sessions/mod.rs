@@ -19,7 +19,7 @@ use karez_tunnel::wire::{Origin, Status, parse_zone};
 use karez_warehouse::Warehouse;
 use serde::{Deserialize, Serialize};
 pub use snapshot::Snapshot;
-pub use upload::{Upload, whole_partition};
+pub use upload::{Upload, is_transactional, whole_partition};
 
 use ledger::Ledger;
 

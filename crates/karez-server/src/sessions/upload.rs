@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use karez_core::{Error, ErrorKind, Mode, PartitionSpec, Result, TableName, TableSchema, Target};
 use karez_tunnel::wire::{BlockInfo, MAX_FIELD_BYTES, Status, UploadInfo};
 use karez_tunnel::{Schema, UploadMode, UploadOptions};
-use karez_warehouse::{Alter, Keys, Load, LoadRequest, Table, Writer};
+use karez_warehouse::{Alter, Committed, Keys, Load, LoadRequest, Table, Writer};
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, Opener, Session, Sessions};
@@ -29,13 +29,16 @@ pub(super) struct OpenLoad {
 }
 
 impl Upload {
-    pub fn new(name: &TableName, table: &Table, partition: &PartitionSpec, options: UploadOptions) -> Result<Self> {
+    pub fn new(name: &TableName, table: &Table, partition: &PartitionSpec, mut options: UploadOptions) -> Result<Self> {
         let (schema, partition) = (table.schema().clone(), whole_partition(table, partition)?);
         Schema::of(&schema)?;
         if !options.create_partition {
             require_partition(table, &partition).map_err(|error| {
                 error.with_fix("add it first, or have it made: -acp true, or create_partition in an SDK")
             })?;
+        }
+        if options.mode == UploadMode::Append && is_transactional(table) {
+            options.mode = UploadMode::Upsert;
         }
         if options.mode == UploadMode::Upsert && schema.key.is_empty() {
             return Err(Error::invalid(format!("{name} has no primary key to upsert by"))
@@ -47,6 +50,11 @@ impl Upload {
     fn target(&self) -> Target {
         Target::Table(self.table.clone())
     }
+}
+
+/// Such a table has one row for each key, so that adding to it is an upsert, as in SQL.
+pub fn is_transactional(table: &Table) -> bool {
+    !table.schema().key.is_empty() && table.properties().get("transactional").is_some_and(|on| on == "true")
 }
 
 /// The spec in the table's order and spelling, if it names every partition column.
@@ -134,19 +142,7 @@ impl Sessions {
         if session.status != Status::Closing {
             return if session.status == Status::Closed { Ok(()) } else { session.require_open() };
         }
-        let publish = || {
-            let staged = self.ledger.staged(&session.id)?;
-            let staged = staged.iter().map(|text| serde_json::from_str(text)).collect::<Result<_, _>>()?;
-            // Begun anew, so that an overwrite replaces what is there now.
-            self.begin(&session.detail, Some(&session.id))?.commit(staged, None)
-        };
-        let mut outcome = publish();
-        for _ in 1..COMMIT_ATTEMPTS {
-            if outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Conflict) {
-                outcome = publish();
-            }
-        }
-        let committed = outcome?;
+        let committed = self.publish(&session.detail, &session.id, &self.ledger.staged(&session.id)?)?;
         let Upload { partition, options, .. } = &session.detail;
         if committed.rows == 0 && options.create_partition && !partition.is_empty() {
             let add = Alter::AddPartition { spec: partition.clone(), location: None };
@@ -157,6 +153,16 @@ impl Sessions {
         Ok(())
     }
 
+    fn publish(&self, upload: &Upload, load: &str, staged: &[String]) -> Result<Committed> {
+        let attempt = || {
+            let staged = staged.iter().map(|text| serde_json::from_str(text)).collect::<Result<_, _>>()?;
+            // Begun anew, so that an overwrite replaces what is there now.
+            self.begin(upload, Some(load))?.commit(staged, None)
+        };
+        let is_settled = |outcome: &Result<_>| !outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Conflict);
+        (1..COMMIT_ATTEMPTS).map(|_| attempt()).find(is_settled).unwrap_or_else(attempt)
+    }
+
     /// Publishes the rows of `fill` at once, as a stream session does with each pack.
     pub fn write_through(
         &self,
@@ -165,10 +171,11 @@ impl Sessions {
         fill: impl FnOnce(&mut Writer) -> Result<()>,
     ) -> Result<()> {
         self.ledger.renew(session)?;
-        let load = self.begin(upload, None)?;
+        let name = format!("{session}-{:x}", rand::random::<u64>());
+        let load = self.begin(upload, Some(&name))?;
         let mut writer = load.writer();
-        fill(&mut writer)?;
-        load.commit(vec![writer.finish()?], None).map(drop)
+        let staged = fill(&mut writer).and_then(|()| Ok(serde_json::to_string(&writer.finish()?)?));
+        staged.and_then(|staged| self.publish(upload, &name, &[staged])).map(drop).inspect_err(|_| drop(load.abort()))
     }
 
     pub fn abort(&self, session: &Session<Upload>) -> Result<()> {

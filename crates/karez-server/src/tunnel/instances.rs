@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use axum::http::StatusCode;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use karez_core::{Error, ErrorKind, Result, Spelling, TextFormat};
+use karez_core::{Cancel, Error, ErrorKind, Result, Spelling, TextFormat};
 use karez_formats::text::Encoder;
 use karez_tunnel::wire::{Status, http_date};
 use md5::{Digest, Md5};
@@ -98,7 +98,9 @@ impl Service {
         let location = format!("http://{}/projects/{project}/instances/{}", call.host(), session.id);
         let (sessions, scope) = (self.sessions.clone(), self.scope(call));
         std::thread::spawn(move || {
-            sessions.run(&session, scope).inspect_err(|error| eprintln!("instance {}: {error}", session.id))
+            sessions
+                .run(&session, scope, &Cancel::default())
+                .inspect_err(|error| eprintln!("instance {}: {error}", session.id))
         });
         Ok(Reply::empty().with("location", location).with_status(StatusCode::CREATED))
     }

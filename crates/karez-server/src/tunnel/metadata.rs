@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Service;
 use super::call::Call;
 use super::reply::{Answer, Reply, Xml};
-use crate::sessions::project_zone;
+use crate::sessions::{is_transactional, project_zone};
 
 const OWNER: &str = "karez";
 const SCHEMA: &str = r#"Schema format="Json""#;
@@ -39,7 +39,7 @@ fn table_xml(project: &str, name: &str, id: &str, kind: &str, more: impl IntoIte
 
 fn table_json(table: &Table) -> Result<Value> {
     let (declared, schema) = (table.schema(), Schema::of(table.schema())?);
-    let reserved = json!({"Transactional": (!declared.key.is_empty()).to_string(), "PrimaryKey": declared.key, "schema_version": "1"});
+    let reserved = json!({"Transactional": is_transactional(table).to_string(), "PrimaryKey": declared.key, "schema_version": "1"});
     Ok(json!({
         "columns": columns(&schema.columns), "partitionKeys": columns(&schema.partition_keys),
         "comment": declared.comment.as_deref().unwrap_or_default(), "owner": OWNER, "isVirtualView": false,

@@ -7,6 +7,7 @@ use arrow_schema::DataType;
 use karez_core::{Context, Error, Result, type_name};
 
 use super::Schema;
+use super::convert::as_text;
 
 pub(crate) struct Builder {
     data_type: DataType,
@@ -98,10 +99,9 @@ impl Builder {
         };
         let parts = self.parts.into_iter().map(Self::finish).collect::<Result<_>>()?;
         let is_text = self.data_type == DataType::Utf8;
-        let data = ArrayData::builder(self.data_type).len(self.nulls.len()).nulls(self.nulls.finish());
-        data.buffers(buffers).child_data(parts).align_buffers(true).build().map_err(|error| match is_text {
-            true => Error::data("a string is not UTF-8").with_fix("decode it first, or use a BINARY column"),
-            false => error.into(),
-        })
+        let data_type = if is_text { DataType::Binary } else { self.data_type };
+        let data = ArrayData::builder(data_type).len(self.nulls.len()).nulls(self.nulls.finish());
+        let data = data.buffers(buffers).child_data(parts).align_buffers(true).build()?;
+        if is_text { Ok(as_text(data.into())?.into()) } else { Ok(data) }
     }
 }

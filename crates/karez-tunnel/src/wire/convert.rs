@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Int64Type};
-use arrow_array::{Array, ArrayRef, Int32Array, Int64Array, ListArray, MapArray, RecordBatch, StructArray, make_array};
+use arrow_array::{
+    Array, ArrayRef, BinaryArray, Int32Array, Int64Array, ListArray, MapArray, RecordBatch, StringArray, StructArray,
+    make_array,
+};
 use arrow_schema::{DataType, Field, Fields, SchemaRef, TimeUnit};
 use jiff::tz::TimeZone;
-use karez_core::{Context, Error, Result};
+use karez_core::{Context, Error, Result, into_strings};
 
 use super::{ColumnType, Schema, decimal, time};
 
@@ -64,9 +67,11 @@ pub fn to_wire(batch: &RecordBatch, schema: &Schema, types: ArrowTypes, zone: &T
     })
 }
 
+/// Strings come as bytes, because Arrow's reader would be slow to check them.
 pub(super) fn from_wire(batch: &RecordBatch, schema: &Schema, zone: &TimeZone) -> Result<RecordBatch> {
     map_batch(batch, schema, schema.arrow(), &|array, kind, target| match (kind, target) {
         (ColumnType::Decimal(..), _) => rescale(array, target),
+        (_, DataType::Utf8) => Ok(Arc::new(as_text(array.to_data().into())?)),
         _ if array.data_type() == target => Ok(Arc::clone(array)),
         (ColumnType::DateTime, _) => map_values(array, target, |millis| time::datetime_from_wire(millis, zone)),
         _ => map_values(array, target, |nanos| time::micros_of(0, nanos)),
@@ -94,6 +99,11 @@ fn rescale(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
     let from = values.scale();
     let values = values.try_unary::<_, Decimal128Type, _>(|value| decimal::rescale(value, from, precision, scale))?;
     Ok(Arc::new(values.with_data_type(target.clone())))
+}
+
+pub(super) fn as_text(bytes: BinaryArray) -> Result<StringArray> {
+    into_strings(bytes)
+        .ok_or_else(|| Error::data("a string is not UTF-8").with_fix("decode it first, or use a BINARY column"))
 }
 
 fn mismatch(array: &ArrayRef, target: &DataType) -> Error {

@@ -3,10 +3,9 @@
 
 use std::io::{Read, Write};
 
-use crc32c::crc32c_append;
 use karez_core::Result;
 
-use super::{crc32c, malformed, read_error};
+use super::{Checksum, crc32c, malformed, read_error};
 
 const CHUNK_BYTES: u32 = 65_536;
 const MAX_CHUNK_BYTES: usize = 64 << 20;
@@ -14,26 +13,26 @@ const CRC_BYTES: usize = 4;
 
 pub struct FrameWriter<W> {
     body: W,
-    chunk: u32,
+    chunk: Checksum,
     filled: usize,
-    whole: u32,
+    whole: Checksum,
 }
 
 impl<W: Write> FrameWriter<W> {
     pub fn new(mut body: W) -> Result<Self> {
         body.write_all(&CHUNK_BYTES.to_be_bytes())?;
-        Ok(Self { body, chunk: 0, filled: 0, whole: 0 })
+        Ok(Self { body, chunk: Checksum::new(), filled: 0, whole: Checksum::new() })
     }
 
     pub fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
             let (part, rest) = bytes.split_at(bytes.len().min(CHUNK_BYTES as usize - self.filled));
-            self.chunk = crc32c_append(self.chunk, part);
-            self.whole = crc32c_append(self.whole, part);
+            self.chunk.add(part);
+            self.whole.add(part);
             self.body.write_all(part)?;
             self.filled = (self.filled + part.len()) % CHUNK_BYTES as usize;
             if self.filled == 0 {
-                self.body.write_all(&std::mem::take(&mut self.chunk).to_be_bytes())?;
+                self.body.write_all(&self.chunk.take().to_be_bytes())?;
             }
             bytes = rest;
         }
@@ -41,7 +40,7 @@ impl<W: Write> FrameWriter<W> {
     }
 
     pub fn finish(mut self) -> Result<W> {
-        self.body.write_all(&self.whole.to_be_bytes())?;
+        self.body.write_all(&self.whole.take().to_be_bytes())?;
         Ok(self.body)
     }
 }
@@ -52,13 +51,13 @@ pub struct FrameReader<R> {
     /// Room for one chunk and its checksum; empty before the chunk size is known.
     frame: Vec<u8>,
     unread: std::ops::Range<usize>,
-    whole: u32,
+    whole: Checksum,
     ended: bool,
 }
 
 impl<R: Read> FrameReader<R> {
     pub fn new(body: R) -> Self {
-        Self { body, frame: Vec::new(), unread: 0..0, whole: 0, ended: false }
+        Self { body, frame: Vec::new(), unread: 0..0, whole: Checksum::new(), ended: false }
     }
 
     /// Passes on the next `count` bytes, and says whether there were so many.
@@ -101,9 +100,9 @@ impl<R: Read> FrameReader<R> {
         }
         let length = fill(&mut self.body, &mut self.frame)?;
         let (chunk, sent) = self.frame[..length].split_last_chunk::<CRC_BYTES>().ok_or_else(cut)?;
-        self.whole = crc32c_append(self.whole, chunk);
+        self.whole.add(chunk);
         self.ended = length < self.frame.len();
-        let found = if self.ended { self.whole } else { crc32c(chunk) };
+        let found = if self.ended { self.whole.take() } else { crc32c(chunk) };
         self.unread = 0..chunk.len();
         if found == u32::from_be_bytes(*sent) { Ok(()) } else { Err(malformed("a checksum doesn't match")) }
     }

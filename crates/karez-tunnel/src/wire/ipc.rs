@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
+use arrow_array::cast::AsArray;
 use arrow_buffer::{Buffer, MutableBuffer};
 use arrow_ipc::writer::{IpcWriteOptions, StreamEncoder};
 use arrow_ipc::{FieldNode, MetadataVersion};
@@ -13,7 +14,7 @@ use karez_core::{Error, Result};
 
 use super::convert::{from_wire, to_wire};
 use super::frames::{FrameReader, FrameWriter};
-use super::{ArrowTypes, BodyFormat, MAX_BATCH_BYTES, MAX_FIELD_BYTES, malformed};
+use super::{ArrowTypes, BodyFormat, ColumnType, MAX_BATCH_BYTES, MAX_FIELD_BYTES, malformed};
 
 const CONTINUATION: u32 = u32::MAX;
 const MAX_HEADER_BYTES: usize = 16 << 20;
@@ -60,7 +61,10 @@ pub struct Decoder<R> {
 
 impl<R: Read> Decoder<R> {
     pub fn new(body: R, format: &BodyFormat, types: ArrowTypes) -> Self {
-        Self { frames: FrameReader::new(body), sent_schema: types.schema(&format.schema), format: format.clone() }
+        let as_bytes =
+            |kind: &ColumnType| if kind.arrow_type() == DataType::Utf8 { ColumnType::Binary } else { kind.clone() };
+        let sent_schema = types.schema(&format.schema.map_types(&as_bytes));
+        Self { frames: FrameReader::new(body), sent_schema, format: format.clone() }
     }
 
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
@@ -104,11 +108,9 @@ impl<R: Read> Decoder<R> {
 }
 
 fn check_field_sizes(batch: &RecordBatch) -> Result<()> {
-    use arrow_array::cast::AsArray;
     for (column, field) in batch.columns().iter().zip(batch.schema_ref().fields()) {
-        let text = column.as_string_opt::<i32>().map(|text| text.offsets());
-        let offsets = text.or_else(|| column.as_binary_opt::<i32>().map(|bytes| bytes.offsets()));
-        if let Some(length) = offsets.and_then(|offsets| offsets.lengths().max()) {
+        let large = column.as_binary_opt::<i32>().filter(|bytes| bytes.values().len() > MAX_FIELD_BYTES);
+        if let Some(length) = large.and_then(|bytes| bytes.offsets().lengths().max()) {
             super::check_field_size(length).map_err(|error| error.at(format!("column {}", field.name())))?;
         }
     }
@@ -151,7 +153,7 @@ fn check_array<'a>(
     buffer(if nulls == 0 { 0 } else { length.div_ceil(8) }, 1)?;
     match data_type {
         DataType::Boolean => buffer(length.div_ceil(8), 1),
-        DataType::Utf8 | DataType::Binary => buffer(offsets, 4).and_then(|()| buffer(0, 1)),
+        DataType::Binary => buffer(offsets, 4).and_then(|()| buffer(0, 1)),
         DataType::List(item) | DataType::Map(item, _) => {
             buffer(offsets, 4)?;
             check_array(item.data_type(), nodes, sizes)

@@ -22,7 +22,7 @@ use std::io::{Read, Write};
 use arrow_array::RecordBatch;
 pub use codec::{Codec, Compressor};
 pub use convert::{ArrowTypes, to_wire};
-use crc32c::crc32c;
+use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi as crc32c};
 use jiff::tz::TimeZone;
 use karez_core::{Error, Result};
 pub use messages::*;
@@ -117,6 +117,24 @@ impl<W: Write> BodyWriter<W> {
             Encoder::Records(encoder) => encoder.finish()?.finish(),
             Encoder::Arrow(encoder) => encoder.finish()?.finish(),
         }
+    }
+}
+
+/// A CRC32C over bytes that come in parts.
+struct Checksum(Digest);
+
+impl Checksum {
+    fn new() -> Self {
+        Self(Digest::new(CrcAlgorithm::Crc32Iscsi))
+    }
+
+    fn add(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    /// The sum so far, after which it starts again.
+    fn take(&mut self) -> u32 {
+        u32::try_from(self.0.finalize_reset()).unwrap_or_default()
     }
 }
 

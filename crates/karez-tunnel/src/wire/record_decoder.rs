@@ -7,8 +7,8 @@ use karez_core::{Context, Error, Result};
 
 use super::builder::Builder;
 use super::{
-    BODY_CHECKSUM, BodyFormat, ColumnType, END_OF_RECORD, MAX_RECORD_BYTES, RECORD_COUNT, check_field_size, crc32c,
-    decimal, malformed, read_error, time,
+    BODY_CHECKSUM, BodyFormat, Checksum, ColumnType, END_OF_RECORD, MAX_RECORD_BYTES, RECORD_COUNT, check_field_size,
+    crc32c, decimal, malformed, read_error, time,
 };
 
 const BUFFER_BYTES: usize = 128 << 10;
@@ -182,7 +182,7 @@ pub struct Decoder<R> {
     format: BodyFormat,
     records: i64,
     /// Over the checksums of all records.
-    checksum: u32,
+    checksum: Checksum,
     ended: bool,
 }
 
@@ -190,7 +190,7 @@ impl<R: Read> Decoder<R> {
     pub fn new(body: R, format: &BodyFormat) -> Self {
         let buffer = vec![0; BUFFER_BYTES];
         let input = Input { body, buffer, start: 0, end: 0, passed: 0, record_start: 0, checked: Vec::new() };
-        Self { input, format: format.clone(), records: 0, checksum: 0, ended: false }
+        Self { input, format: format.clone(), records: 0, checksum: Checksum::new(), ended: false }
     }
 
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
@@ -225,7 +225,7 @@ impl<R: Read> Decoder<R> {
             return Err(malformed(format!("field {} doesn't fit the table's columns", tag >> 3)));
         }
         let checksum = crc32c(&input.checked);
-        self.checksum = crc32c::crc32c_append(self.checksum, &checksum.to_le_bytes());
+        self.checksum.add(&checksum.to_le_bytes());
         self.records += 1;
         input.expect_checksum(checksum)
     }
@@ -244,7 +244,7 @@ impl<R: Read> Decoder<R> {
         if tag != BODY_CHECKSUM << 3 {
             return Err(malformed("its checksum is missing"));
         }
-        input.expect_checksum(self.checksum)?;
+        input.expect_checksum(self.checksum.take())?;
         self.ended = true;
         if input.fill(1)? { Err(malformed("data follows its checksum")) } else { Ok(()) }
     }

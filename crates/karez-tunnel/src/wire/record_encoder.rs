@@ -9,7 +9,7 @@ use arrow_buffer::NullBuffer;
 use jiff::tz::TimeZone;
 use karez_core::{Context, Error, Result};
 
-use super::{BODY_CHECKSUM, BodyFormat, ColumnType, END_OF_RECORD, RECORD_COUNT, crc32c, decimal, time};
+use super::{BODY_CHECKSUM, BodyFormat, Checksum, ColumnType, END_OF_RECORD, RECORD_COUNT, crc32c, decimal, time};
 
 const FLUSH_BYTES: usize = 64 << 10;
 
@@ -159,12 +159,12 @@ pub struct Encoder<W> {
     out: Output,
     records: i64,
     /// Over the checksums of all records.
-    checksum: u32,
+    checksum: Checksum,
 }
 
 impl<W: Write> Encoder<W> {
     pub fn new(body: W, format: &BodyFormat) -> Self {
-        Self { body, format: format.clone(), out: Output::default(), records: 0, checksum: 0 }
+        Self { body, format: format.clone(), out: Output::default(), records: 0, checksum: Checksum::new() }
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -184,7 +184,7 @@ impl<W: Write> Encoder<W> {
             let checksum = crc32c(&out.checked);
             out.varint(END_OF_RECORD << 3);
             out.varint(checksum.into());
-            self.checksum = crc32c::crc32c_append(self.checksum, &checksum.to_le_bytes());
+            self.checksum.add(&checksum.to_le_bytes());
             self.records += 1;
             if out.bytes.len() >= FLUSH_BYTES {
                 body.write_all(&out.bytes)?;
@@ -198,7 +198,7 @@ impl<W: Write> Encoder<W> {
         self.out.varint(RECORD_COUNT << 3);
         self.out.zigzag(self.records);
         self.out.varint(BODY_CHECKSUM << 3);
-        self.out.varint(self.checksum.into());
+        self.out.varint(self.checksum.take().into());
         self.body.write_all(&self.out.bytes)?;
         Ok(self.body)
     }

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use indicatif::{HumanCount, ProgressBar};
+use indicatif::ProgressBar;
 use jiff::tz::TimeZone;
 use karez_core::{Cancel, Error, ErrorKind, PartitionSpec, Result};
 use karez_formats::text::Encoder;
+use karez_transfer::counted;
 use karez_tunnel::wire::{Part, shift_wall_clocks};
 use karez_tunnel::{Column, ColumnType, Schema};
 
@@ -93,7 +94,7 @@ pub fn run(shell: &Shell, options: &Options) -> Result<Report> {
     };
     Ok(Report {
         status: Status::Success,
-        summary: format!("Wrote {} rows to {shown}", HumanCount(total)),
+        summary: format!("Wrote {} to {shown}", counted(total, "row")),
         facts: serde_json::json!({"action": "downloaded", "rows": total, "files": paths}),
         bytes,
         is_on_stdout: path == Path::new("/dev/stdout"),

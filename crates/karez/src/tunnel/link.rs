@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use arrow::array::RecordBatch;
-use karez_core::{PartitionSpec, Result, TableName, Target};
+use karez_core::{Cancel, PartitionSpec, Result, TableName, Target};
 use karez_server::sessions::{
     self, Kind, Opener, Outcome, Session, Sessions, Snapshot, Upload, ZONE_PROPERTY, machine_zone,
 };
@@ -99,7 +99,7 @@ impl Link {
     }
 
     /// Runs a script to its end here, or starts it there, and gives the instance's id.
-    pub fn submit(&self, project: &str, sql: &str) -> Result<String> {
+    pub fn submit(&self, project: &str, sql: &str, cancel: &Cancel) -> Result<String> {
         match self {
             Self::Remote(tunnel) => Ok(tunnel.submit_sql(project, sql)?.id().to_owned()),
             Self::Local(warehouse) => {
@@ -108,7 +108,7 @@ impl Link {
                 let script =
                     sessions::Instance { task: "odpscmd".into(), query: sql.into(), hints: [].into(), outcome: None };
                 let session = sessions.create_instance(opener(warehouse, project)?, script)?;
-                sessions.run(&session, None).map(|()| session.id)
+                sessions.run(&session, None, cancel).map(|()| session.id)
             }
         }
     }

@@ -84,6 +84,7 @@ pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
     // Each statement is an instance of its own, so the earlier SETs go with it.
     let mut settings = String::new();
     for (line, statement) in &statements {
+        context.cancel().check()?;
         let outcome = match statement {
             Statement::Tunnel(words) => shell.run(words),
             Statement::Use(project) => TableName::part(project).map(|project| shell.project = project),
@@ -101,7 +102,7 @@ pub fn run(context: &Context, arguments: Arguments) -> Result<()> {
 fn execute(shell: &Shell, sql: &str) -> Result<()> {
     let console = shell.context.console;
     let link = Link::open(&shell.default_place()?, shell.credentials.as_ref(), None)?;
-    let id = link.submit(&shell.project, sql)?;
+    let id = link.submit(&shell.project, sql, shell.context.cancel())?;
     console.note(format_args!("ID = {id}"));
     if let Some(rows) = link.instance_rows(&shell.project, &id)? {
         let total: u64 = rows.parts().iter().flat_map(|part| &part.splits).sum();

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
-use indicatif::{HumanCount, ProgressBar};
+use indicatif::ProgressBar;
 use jiff::tz::TimeZone;
 use karez_core::{Cancel, Context, Error, ErrorKind, PartitionSpec, Result, TableName};
+use karez_transfer::counted;
 use karez_tunnel::wire::{MAX_BLOCK_ID, Status as SessionStatus, shift_wall_clocks};
 use karez_tunnel::{Schema, UploadMode, UploadOptions};
 use serde::{Deserialize, Serialize};
@@ -140,11 +141,11 @@ fn send(shell: &Shell, plan: &mut Plan, sink: &Sink, entry: &mut Entry) -> Resul
     let (discarded, bytes, id) = (job.discarded.load(Relaxed), job.blocks().text_bytes, &entry.state.id);
     let target = super::table_text(&plan.table, &plan.partition);
     let mut summary = match action {
-        "checked" => format!("Checked {} rows against {target}, and loaded none", HumanCount(rows)),
-        _ => format!("Loaded {} rows into {target} in {}", HumanCount(rows), plan.place),
+        "checked" => format!("Checked {} against {target}, and loaded none", counted(rows, "row")),
+        _ => format!("Loaded {} into {target} in {}", counted(rows, "row"), plan.place),
     };
     if discarded > 0 {
-        summary += &format!("\nDiscarded {} bad records: see `tunnel show bad {id}`", HumanCount(discarded));
+        summary += &format!("\nDiscarded {}: see `tunnel show bad {id}`", counted(discarded, "bad record"));
     }
     let facts = serde_json::json!({
         "action": action, "table": plan.table, "partition": plan.partition.to_string(), "rows": rows, "discarded": discarded,
