@@ -69,7 +69,8 @@ def test_nothing_is_served_without_a_login(project, karez):
     project.tasks("t: {shell: 'true'}")
     karez("run", "w")
     api = Api(project, "viewer")
-    for path in "status grid instances/1 logs/1 graph timeline workflows backfills audit actions tables sessions sql sync".split():
+    paths = "status grid instances/1 logs/1 graph timeline workflows backfills audit actions tables sessions sql sync"
+    for path in paths.split():
         assert api.raw(f"/api/v1/{path}")[0] == 401
         status, _, headers = api.raw(f"/ui/{path}")
         assert status == 303 and headers["Location"].startswith("/login?next=")

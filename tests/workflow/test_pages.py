@@ -1,13 +1,13 @@
 """The web pages, in Chromium."""
 
 import re
-from datetime import timedelta
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support.karez import ROOT
 from support.project import days_ago, until
+from support.serve import ACCESS
 
 PASSWORD = "correct horse"
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -24,7 +24,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """Fails the test on a script error, a dialog, a breach of the content policy, a server fault or a foreign request."""
+    """Fails the test on a script error, a dialog, a breach of policy, a server fault or a foreign request."""
     context, faults = browser.new_context(), []
     page = context.new_page()
     page.on("pageerror", faults.append)
@@ -85,7 +85,8 @@ def test_from_the_first_login_to_a_repaired_backfill(project, karez, page, mysql
     expect(page.locator("main")).to_contain_text("nightly.sync_orders is saved")
     assert (project.folder / "karez.yaml").read_text() == before + (
         'workflows:\n  nightly:\n    schedule: "30 0 * * *"\n    tasks:\n      sync_orders:\n        sync:\n'
-        '          from: shop\n          tables: [orders]\n          to: ods.orders\n          partition: "ds=${bizdate}"\n'
+        "          from: shop\n          tables: [orders]\n          to: ods.orders\n"
+        '          partition: "ds=${bizdate}"\n'
         "          where: \"day = '${yyyy-mm-dd}'\"\n          exclude_columns: [card]\n"
     )
 
@@ -102,6 +103,7 @@ def test_from_the_first_login_to_a_repaired_backfill(project, karez, page, mysql
     expect(page.locator(".gap")).to_have_attribute("title", str(days_ago(3)))
     page.get_by_role("link", name="Overview").click()
     expect(page.locator(".cause")).to_contain_text("2021-00-09")
+    expect(page.locator(".cause")).to_contain_text("null_unfit_values: true")
     follow(page, "nightly.sync_orders.orders")
     expect(page.locator("#log")).to_contain_text("paid")
     expect(page.locator("#rendered")).to_contain_text(f"day = '{days_ago(3)}'")
@@ -218,6 +220,19 @@ def test_sql_has_a_row_limit_and_can_be_cancelled(project, karez, page, sqlite):
     expect(page.locator("#preview")).to_contain_text("Only the first 7 rows")
 
 
+def test_tunnel_sessions_and_tables_need_no_project(project, karez, page):
+    karez("sql", "-e", "create database shop; create table shop.t (n bigint) partitioned by (region string)")
+    (project.folder / "in.txt").write_text("41\n")
+    url = log_in(project, page)
+    expect(page.get_by_role("alert")).to_contain_text("Run karez init")
+    karez("tunnel", "upload", "in.txt", "shop.t/region=north", "-acp", "true", "-te", url, env=ACCESS)
+    page.get_by_role("link", name="Tunnel sessions").click()
+    expect(page.get_by_role("row", name="upload")).to_contain_text("shop.t/region=north")
+    follow(page, "shop.t")
+    follow(page, "region=north")
+    expect(page.locator("#sample")).to_contain_text("41")
+
+
 def test_chinese_dark_a_phone_and_the_keyboard(project, karez, page):
     project.tasks("a: {shell: 'true'}\nb: {shell: 'false'}")
     karez.fails("backfill", "w", "--from", days_ago(3), "--to", days_ago(2))
@@ -229,7 +244,7 @@ def test_chinese_dark_a_phone_and_the_keyboard(project, karez, page):
     page.locator(".grid a.name").first.focus()
     for key in ["ArrowRight", "ArrowRight", "ArrowDown", "Enter"]:
         page.keyboard.press(key)
-    expect(page).to_have_title(f"w.b {days_ago(2) - timedelta(1)} · karez")
+    expect(page).to_have_title(f"w.b {days_ago(3)} · karez")
 
     page.get_by_role("button", name="Light or dark").click()
     page.get_by_role("button", name="中文").click()

@@ -101,6 +101,47 @@ def test_a_script_goes_on_after_its_last_commit(project, karez):
     assert (karez.rows("default.a"), karez.rows("default.b")) == ([(1,), (3,)], [(2,)])
 
 
+def test_a_resumed_script_fills_its_temporary_tables_again_and_takes_a_mended_end(project, karez):
+    karez("sql", "-e", "create table a (n int)")
+    script = "create temporary table s (n int);\ninsert into s values (2);\ninsert into a values (%s);\ninsert into %s select n from s;"
+    (project.folder / "q.sql").write_text(script % (1, "typo"))
+    project.tasks("q: {sql: q.sql}")
+    karez.fails("run", "w")
+    (project.folder / "q.sql").write_text(script % (9, "a"))
+    assert "--add-again" in karez.run("rerun", "w").stdout
+    (project.folder / "q.sql").write_text(script % (1, "a"))
+    karez("rerun", "w")
+    assert karez.rows("default.a") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize(
+    ("task", "adds"),
+    [
+        ("sync: {from: db, tables: t, to: t, mode: append}", True),
+        ("upload: {file: in.txt, to: t, append: true}", True),
+        ("export: {from: t, to: db.t, mode: insert}", True),
+        ("sql: 'insert into t values (1)'", True),
+        ("sql: 'truncate table t; insert into t values (1)'", False),
+    ],
+)
+def test_a_second_run_never_adds_rows_twice_unasked(project, karez, sqlite, task, adds):
+    sqlite.run("CREATE TABLE t (id INTEGER)", "INSERT INTO t VALUES (1)")
+    (project.folder / "in.txt").write_text("1\n")
+    karez("import", sqlite.url, "t", "--to", "t")
+    project.tasks(f"t: {{{task}}}", sqlite)
+    karez("run", "w")
+    for command in ["run", "rerun"]:
+        assert ("add its rows twice" in karez.run(command, "w").stderr) == adds
+    karez("rerun", "w", "--add-again")
+    assert len(karez.rows("default.t")) + len(sqlite.run("SELECT * FROM t")) == (4 if adds else 2)
+
+
+def test_dates_that_share_a_staging_table_run_one_at_a_time(project, karez):
+    project.tasks("q: {sql: 'drop table if exists staged; create table staged as select ${bizdate} as day'}")
+    assert "one date runs at a time" in karez("backfill", "w", *RANGE, "--parallel", 3).stderr
+    assert karez.rows("default.staged") == [(20260103,)]
+
+
 def test_a_task_that_is_killed_is_retried_and_the_scheduler_lives(project, karez):
     project.tasks(f"t: {{shell: '{GATED}', retries: 1, retry_delay: 1s}}")
     served = project.serve()
@@ -191,6 +232,8 @@ def test_freeze_and_mark_success(project, karez):
     assert "frozen: upgrade" in karez.run("run", "w").stdout and "upgrade" in karez("status").stdout
     karez("unfreeze", "w.a")
     assert project.answer("run", "w")["counts"] == {"failed": 1, "waiting": 1}
+    karez("freeze", "upkeep")
+    assert project.answer("status")["failures"][0]["blocked"] == 1
     assert "holds back" in karez.fails("run", "w.b")
     karez("mark-success", "w.a", "--reason", "unused today", "--dry-run")
     assert project.instance("w.a")["state"] == "failed"

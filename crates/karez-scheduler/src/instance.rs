@@ -229,6 +229,11 @@ impl Instance {
         }
     }
 
+    /// As [`Self::afresh`], but under the same token, so that what earlier attempts committed is not done twice.
+    pub(crate) fn resumed(&self, batch: i64) -> Self {
+        Self { token: self.token.clone(), tries: self.tries.min(1), ..self.afresh(Some(batch)) }
+    }
+
     pub(crate) fn end(&mut self, state: State, now: Moment, message: impl ToString) {
         (self.state, self.finished, self.message) = (state, Some(now), message.to_string());
         (self.wait, self.running, self.before) = (None, None, None);

@@ -47,6 +47,7 @@ impl<'a> Operation<'a> {
         }
         let stale = self.follow(&mut chosen)?;
         self.guard_snapshots(&chosen)?;
+        self.guard_additions(&chosen)?;
         let mut batch = Batch {
             kind,
             command,
@@ -101,12 +102,7 @@ impl<'a> Operation<'a> {
             let writes = self.writes(&instance)?;
             self.list(&instance, writes);
             if instance.state.is_trouble() {
-                // The token stays, so that what an earlier attempt committed is not done twice.
-                instance = Instance {
-                    token: instance.token.clone(),
-                    tries: instance.tries.min(1),
-                    ..instance.afresh(Some(batch.id))
-                };
+                instance = instance.resumed(batch.id);
             }
             if instance.state != State::Running {
                 instance.wait = (!begun.contains(&instance.bizdate)).then_some(Wait::Turn);
@@ -256,6 +252,30 @@ impl<'a> Operation<'a> {
         Ok(())
     }
 
+    /// Whether the instance's rows must not be added a second time.
+    fn adds_once(&self, instance: &Instance) -> bool {
+        !self.request.add_again && self.project.task(&instance.task).is_some_and(|task| task.adds_rows(&instance.part))
+    }
+
+    fn guard_additions(&self, chosen: &Chosen) -> Result<()> {
+        for instance in chosen.values().filter(|instance| self.adds_once(instance)) {
+            let has_schedule = self
+                .project
+                .task(&instance.task)
+                .is_some_and(|task| self.project.calendar_of(task).schedule().is_some());
+            let why = match instance.state {
+                State::Running => "is running",
+                State::Succeeded if !instance.marked => "has run",
+                _ if has_schedule && instance.scheduled > self.caller.now => "will run again when it is due",
+                _ => continue,
+            };
+            let (name, date) = (instance.name(), instance.bizdate);
+            return Err(Error::invalid(format!("{name} of {date} {why}, and a second run would add its rows twice"))
+                .with_fix("leave out what has succeeded with --failed, make it overwrite, or add --add-again if you mean that"));
+        }
+        Ok(())
+    }
+
     /// Dates that depend on each other, or share a table, can't run in any order.
     fn keep_order<'i>(&mut self, batch: &mut Batch, instances: impl Iterator<Item = &'i Instance>) {
         let names: BTreeSet<(&str, &str)> =
@@ -294,7 +314,9 @@ impl<'a> Operation<'a> {
         } else {
             let before = instance.before.take().unwrap_or_else(|| Box::new(instance.clone()));
             let wait = batch.admitting.then_some(Wait::Turn);
-            *instance = Instance { before: Some(before), wait, ..instance.afresh(Some(batch.id)) };
+            let next =
+                if self.adds_once(instance) { instance.resumed(batch.id) } else { instance.afresh(Some(batch.id)) };
+            *instance = Instance { before: Some(before), wait, ..next };
         }
         self.history.save(instance)
     }

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Moment, Selector, State};
 
+const LAUNCH_OPTIONS: &str = "downstream failed skip-exports ignore-upstream from-current-source add-again param";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verb {
@@ -46,6 +48,8 @@ pub struct Request {
     pub ignore_upstream: bool,
     #[serde(default)]
     pub from_current_source: bool,
+    #[serde(default)]
+    pub add_again: bool,
     pub parallel: Option<usize>,
     #[serde(default)]
     pub descending: bool,
@@ -82,6 +86,7 @@ impl Request {
             ("skip-exports", self.skip_exports),
             ("ignore-upstream", self.ignore_upstream),
             ("from-current-source", self.from_current_source),
+            ("add-again", self.add_again),
             ("descending", self.descending),
             ("restart", self.restart),
             ("skip", self.skip),
@@ -94,14 +99,9 @@ impl Request {
     /// The command's words, and the options that it takes.
     fn grammar(&self) -> (&'static str, &'static str) {
         match self.action {
-            Verb::Run => ("run", "bizdate at downstream failed skip-exports ignore-upstream from-current-source param"),
-            Verb::Rerun => {
-                ("rerun", "bizdate at downstream failed skip-exports ignore-upstream from-current-source param")
-            }
-            Verb::Backfill => (
-                "backfill",
-                "from to parallel descending restart downstream failed skip-exports ignore-upstream from-current-source param",
-            ),
+            Verb::Run => ("run", "bizdate at"),
+            Verb::Rerun => ("rerun", "bizdate at"),
+            Verb::Backfill => ("backfill", "from to parallel descending restart"),
             Verb::Kill => ("kill", "bizdate at"),
             Verb::MarkSuccess => ("mark-success", "bizdate at reason"),
             Verb::Freeze => ("freeze", "bizdate until reason skip"),
@@ -114,6 +114,8 @@ impl Request {
 
     pub(super) fn validate(&self) -> Result<()> {
         let (words, taken) = self.grammar();
+        let launches = matches!(self.action, Verb::Run | Verb::Rerun | Verb::Backfill);
+        let taken = if launches { &format!("{taken} {LAUNCH_OPTIONS}") } else { taken };
         let by_number = matches!(self.action, Verb::Pause | Verb::Resume | Verb::Cancel);
         let needs_reason = matches!(self.action, Verb::MarkSuccess | Verb::Freeze);
         let problem = match self.options().iter().find(|(name, _)| taken.split(' ').all(|known| known != *name)) {

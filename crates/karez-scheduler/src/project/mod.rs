@@ -23,6 +23,9 @@ use crate::{Calendar, Selector};
 pub struct Lineage {
     pub reads: Vec<TableName>,
     pub writes: Vec<TableName>,
+    /// Running it twice would add its rows twice.
+    pub adds_rows: bool,
+    pub replaces_a_table: bool,
 }
 
 /// Parses SQL without running it.

@@ -169,7 +169,14 @@ impl Task {
 
     /// Whether runs of different dates write different places.
     pub fn writes_by_date(&self, part: &str) -> bool {
-        self.dated_keys(part).iter().any(|key| matches!(*key, "" | "to" | "partition"))
+        !self.lineage.replaces_a_table
+            && self.dated_keys(part).iter().any(|key| matches!(*key, "" | "to" | "partition"))
+    }
+
+    /// Whether running it twice would add its rows twice.
+    pub fn adds_rows(&self, part: &str) -> bool {
+        let sync = self.sync().filter(|_| !(part.is_empty() && self.has_patterns())).map(|sync| sync.for_table(part));
+        sync.map_or(self.lineage.adds_rows, |sync| sync.mode == Some(SyncMode::Append) && sync.cursor.is_none())
     }
 
     /// Whether each date's run overwrites what the last one left in the same table.
@@ -178,7 +185,7 @@ impl Task {
             .sync()
             .map(|sync| sync.for_table(part))
             .is_some_and(|sync| sync.cursor.is_none() && matches!(sync.mode, None | Some(SyncMode::Replace)));
-        replaces && !self.writes_by_date(part)
+        (replaces || self.lineage.replaces_a_table) && !self.writes_by_date(part)
     }
 
     /// The tables that one instance writes.

@@ -75,7 +75,13 @@ pub fn action(project: &Project, action: &Action, read_sql: SqlReader) -> Result
         }
         Action::ListTables(_) | Action::Upkeep => Default::default(),
     };
-    Ok(Lineage { reads, writes })
+    let adds_rows = match action {
+        Action::Export(export) => export.mode == ExportKind::Insert,
+        Action::Upload(upload) => upload.append,
+        _ => false,
+    };
+    let replaces_a_table = matches!(action, Action::Upload(upload) if !upload.append && upload.partition.is_none());
+    Ok(Lineage { reads, writes, adds_rows, replaces_a_table })
 }
 
 fn sync(sync: &SyncSpec) -> Result<()> {

@@ -85,7 +85,7 @@ pub fn status(project: &Project, history: &History, now: Moment) -> Result<Statu
     trouble.extend(history.select("incident IS NOT NULL AND incident > '' AND +phase = 'trouble'", [])?);
     let unsettled = running.iter().chain(&live).chain(&stuck).chain(&trouble);
     let deadlines = deadlines(project, history, unsettled, now)?;
-    let failures = failures(project, history, trouble, &stuck)?;
+    let failures = failures(project, history, trouble, stuck.iter().chain(&live))?;
 
     let mut lagging = BTreeMap::new();
     for wait in
@@ -155,9 +155,14 @@ fn workflows(project: &Project, history: &History, now: Moment, stopped: bool) -
     Ok(statuses)
 }
 
-fn failures(project: &Project, history: &History, trouble: Vec<Instance>, stuck: &[Instance]) -> Result<Vec<Cause>> {
+fn failures<'a>(
+    project: &Project,
+    history: &History,
+    trouble: Vec<Instance>,
+    waiting: impl Iterator<Item = &'a Instance>,
+) -> Result<Vec<Cause>> {
     let mut blocked: HashMap<i64, u64> = HashMap::new();
-    for root in stuck.iter().filter_map(Instance::root_cause) {
+    for root in waiting.filter_map(Instance::root_cause) {
         *blocked.entry(root.id).or_default() += 1;
     }
     let mut roots: BTreeMap<i64, Instance> = trouble.into_iter().map(|instance| (instance.id, instance)).collect();

@@ -94,7 +94,7 @@ fn read_sql(text: &str, _: Option<config::SqlDialect>) -> Result<Lineage> {
     let (reads, writes) = text.trim_start_matches("reads").split_once("writes").ok_or_else(|| Error::invalid(text))?;
     let tables =
         |names: &str| names.split_whitespace().filter(|name| name.contains('.')).map(str::parse).collect::<Result<_>>();
-    Ok(Lineage { reads: tables(reads)?, writes: tables(writes)? })
+    Ok(Lineage { reads: tables(reads)?, writes: tables(writes)?, ..Lineage::default() })
 }
 
 pub struct World {

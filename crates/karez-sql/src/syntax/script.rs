@@ -6,7 +6,7 @@ use karez_core::{Error, TableName};
 
 use super::lexer::{self, Piece};
 use super::parser::Parser;
-use super::{Action, Name, Position, Query, Statement};
+use super::{Action, Alteration, Name, Position, Query, Statement};
 use crate::engine::on_deep_stack;
 use crate::error::{Fault, Result, invalid};
 use crate::settings::{Change, Dialect};
@@ -20,6 +20,16 @@ pub type Lookup<'a> = &'a (dyn Fn(&str) -> karez_core::Result<String> + Sync);
 #[derive(Clone, Debug)]
 pub struct Script {
     statements: Vec<Statement>,
+}
+
+#[derive(Default)]
+pub struct Effects {
+    /// It adds rows to a table that it has not emptied first.
+    pub adds_rows: bool,
+    /// It replaces or drops a whole table, not just partitions of one.
+    pub replaces_a_table: bool,
+    /// For each statement, whether it changes only the session or its temporary tables.
+    pub for_session: Vec<bool>,
 }
 
 impl Script {
@@ -54,6 +64,41 @@ impl Script {
             }
         });
         &writes - &temporary
+    }
+
+    /// What running it again, or for two dates at once, would do.
+    pub fn effects(&self, database: &str) -> Effects {
+        let (mut temporary, mut emptied, mut effects) = (BTreeSet::new(), BTreeSet::new(), Effects::default());
+        self.walk(database, |statement, resolve| {
+            // Each table with whether the statement discards rows of it, and whether all of them.
+            let touched = match &statement.action {
+                Action::Insert(all) => {
+                    all.iter().map(|it| (&it.table, it.overwrite, it.partition.is_empty())).collect()
+                }
+                Action::Load { table, overwrite, partition, .. } => vec![(table, *overwrite, partition.is_empty())],
+                Action::CreateTable(create) if create.temporary || !create.if_missing => {
+                    temporary.extend(resolve(&create.name).filter(|_| create.temporary));
+                    vec![(&create.name, true, true)]
+                }
+                Action::Drop { name, .. } => vec![(name, true, true)],
+                Action::Alter(name, Alteration::Truncate(partition)) => vec![(name, true, partition.is_empty())],
+                Action::Alter(name, Alteration::DropPartitions { .. }) => vec![(name, true, false)],
+                _ => Vec::new(),
+            };
+            let mut lasting = touched.is_empty() && !statement.is_for_session();
+            for (table, discards, whole) in touched.into_iter().map(|(name, all, whole)| (resolve(name), all, whole)) {
+                let Some(table) = table.filter(|table| !temporary.contains(table)) else { continue };
+                lasting = true;
+                effects.adds_rows |= !discards && !emptied.contains(&table);
+                effects.replaces_a_table |= discards && whole;
+                emptied.extend(discards.then_some(table));
+            }
+            if let Action::Drop { name, .. } = &statement.action {
+                temporary.retain(|table| resolve(name).as_ref() != Some(table));
+            }
+            effects.for_session.push(!lasting);
+        });
+        effects
     }
 
     fn walk<'a>(

@@ -93,5 +93,7 @@ pub fn read_sql(text: &str, named: Option<SqlDialect>) -> Result<Lineage> {
         return Err(Error::invalid("the script has no statement"));
     }
     let database = TableName::DEFAULT_DATABASE;
-    Ok(Lineage { reads: Vec::from_iter(script.reads(database)), writes: Vec::from_iter(script.writes(database)) })
+    let (reads, writes) = (Vec::from_iter(script.reads(database)), Vec::from_iter(script.writes(database)));
+    let effects = script.effects(database);
+    Ok(Lineage { reads, writes, adds_rows: effects.adds_rows, replaces_a_table: effects.replaces_a_table })
 }

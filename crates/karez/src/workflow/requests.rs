@@ -57,6 +57,9 @@ struct Launch {
     /// Let a sync without a date filter file the source's current rows under a past date
     #[arg(long)]
     from_current_source: bool,
+    /// Let a task that appends, or uses INSERT INTO, add its rows a second time
+    #[arg(long)]
+    add_again: bool,
     /// Give ${NAME} another value
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = assignment)]
     params: Vec<(String, String)>,
@@ -69,10 +72,18 @@ struct Launch {
 
 impl Launch {
     fn submit(self, context: &Context, request: Request) -> Result<ExitCode> {
-        let Self { downstream, failed, skip_exports, ignore_upstream, from_current_source, .. } = self;
+        let Self { downstream, failed, skip_exports, ignore_upstream, from_current_source, add_again, .. } = self;
         let params = self.params.into_iter().collect();
-        let request =
-            Request { downstream, failed, skip_exports, ignore_upstream, from_current_source, params, ..request };
+        let request = Request {
+            downstream,
+            failed,
+            skip_exports,
+            ignore_upstream,
+            from_current_source,
+            add_again,
+            params,
+            ..request
+        };
         self.common.submit(context, request, if self.detach { Manner::Detach } else { Manner::Wait })
     }
 }

@@ -6,10 +6,10 @@ use clap::Args;
 use karez_core::{Error, Result};
 use karez_scheduler::report::{self, show_counts};
 use karez_scheduler::time::show_duration;
-use karez_scheduler::{Moment, Project};
+use karez_scheduler::{Moment, Project, Role};
 
 use super::ProjectOptions;
-use super::project::{observe, read_sql};
+use super::project::{observe, open, read_sql};
 use crate::console::columns;
 use crate::context::Context;
 
@@ -32,7 +32,9 @@ impl Status {
                 (Project::from_text(&folder, "upkeep: 'off'", read_sql)?, Some(Error::from(problems).to_string()))
             }
         };
-        let (engine, _) = observe(context, project)?;
+        // Without the real tasks, no attempt's end can be judged.
+        let (engine, _) =
+            if problem.is_some() { open(context, project, Role::Observer) } else { observe(context, project) }?;
         let mut status = report::status(&engine.project, &engine.history, Moment::now())?;
         status.healthy &= problem.is_none();
         status.project_problem = status.project_problem.or(problem);

@@ -26,6 +26,7 @@ fn from_form(call: &Call) -> Result<Request> {
         skip_exports: call.flag("skip_exports"),
         ignore_upstream: call.flag("ignore_upstream"),
         from_current_source: call.flag("from_current_source"),
+        add_again: call.flag("add_again"),
         parallel: call.number("parallel")?,
         descending: call.flag("descending"),
         restart: call.flag("restart"),

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use crate::web::Visit;
 use crate::web::call::Reply;
 
-/// How far the graph reaches each way, besides the blocking path, and how many nodes a column holds.
-const REACH: usize = 2;
+/// How far the graph reaches upstream (downstream it is one less), besides the blocking path, and how many nodes a column holds.
+const REACH: usize = 3;
 const COLUMN_SIZE: usize = 7;
 const LONGEST_PATH: usize = 12;
 const MOST_BARS: usize = 3000;
@@ -58,7 +58,7 @@ pub fn neighbourhood(project: &Project, history: &History, path: &[Instance]) ->
         }
         columns.insert(0, fill(path.get(depth), found));
     }
-    for _ in 0..REACH {
+    for _ in 1..REACH {
         let mut found = Vec::new();
         for instance in columns.last().iter().flat_map(|column| &column.instances) {
             let (runs, own) = neighbours.downstream(instance)?;

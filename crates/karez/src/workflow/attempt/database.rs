@@ -37,6 +37,31 @@ pub fn source(spec: &SourceSpec, folder: &Path) -> Result<Source> {
     Ok(Source { max_connections, max_rows_per_second, ..Source::new(url) })
 }
 
+/// Advice that names the options of `karez import`, in the keys of the project file.
+pub(super) fn in_keys(advice: &str) -> String {
+    const KEYS: [&str; 11] = [
+        "cursor",
+        "exclude_columns",
+        "key",
+        "lookback",
+        "max_connections",
+        "mode",
+        "partition",
+        "partition_by",
+        "password_file",
+        "query",
+        "where",
+    ];
+    let advice = advice.replace("--unfit-values null", "null_unfit_values: true");
+    let words = advice.split_inclusive([' ', ',', ';']).map(|word| {
+        let option = word.trim_end_matches([' ', ',', ';']);
+        let key =
+            option.strip_prefix("--").map(|name| name.replace('-', "_")).filter(|key| KEYS.contains(&key.as_str()));
+        key.map_or_else(|| word.to_owned(), |key| format!("{key}:{}", &word[option.len()..]))
+    });
+    words.collect()
+}
+
 fn partition(text: Option<&str>) -> Result<PartitionSpec> {
     text.unwrap_or_default().parse()
 }

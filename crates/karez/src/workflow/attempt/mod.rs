@@ -16,6 +16,7 @@ use karez_scheduler::{Job, Outcome, Summary};
 use karez_transfer::counted;
 use karez_warehouse::Warehouse;
 
+use self::database::in_keys;
 pub use self::database::{source, transfer};
 use self::log::Log;
 use super::processes::ReportLine;
@@ -60,6 +61,11 @@ impl Attempt {
             }
             Ok(other) => other,
             Err(error) => {
+                let error = if job.source.is_some() {
+                    Error { fix: error.fix.as_deref().map(in_keys), ..error }
+                } else {
+                    error
+                };
                 log.line(format_args!("error: {error}"));
                 let (message, fix) = (log.redact(&error.message), error.fix.map(|fix| log.redact(&fix)));
                 Outcome::Failed(Error { kind: error.kind, message, fix })

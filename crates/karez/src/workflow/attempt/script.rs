@@ -5,10 +5,10 @@ use std::io::Write;
 
 use arrow::array::{Array, StringArray};
 use jiff::tz::TimeZone;
-use karez_core::{Context as _, Result, TableName};
+use karez_core::{Context as _, Error, Result, TableName};
 use karez_scheduler::Summary;
 use karez_scheduler::time::parse_zone;
-use karez_sql::{Rows, Script, Session, Settings, Style, spell};
+use karez_sql::{Rows, Script, Session, Settings, Statement, Style, spell};
 use karez_transfer::counted;
 
 use super::{Work, summary};
@@ -27,11 +27,13 @@ impl Work<'_> {
         let mut session = Session::new(self.warehouse.clone(), settings, self.context.cancel().clone());
         let script = session.parse(text, Some(&no_such_variable)).at(place)?;
         let done = self.steps_done(&script, text)?;
+        let for_session = script.effects(TableName::DEFAULT_DATABASE).for_session;
         // Checks are about the script's result, not about what it stages on the way.
-        let last_write = script.statements().iter().rposition(|statement| statement.tables_filled() > 0);
+        let mut steps = script.statements().iter().zip(&for_session);
+        let last_write = steps.rposition(|(statement, temporary)| statement.tables_filled() > 0 && !temporary);
         let (mut rows, mut tables) = (0, Vec::new());
         for (step, statement) in script.statements().iter().enumerate() {
-            if step < done && !statement.is_for_session() {
+            if step < done && !for_session[step] {
                 self.log.line(format_args!("line {}: done by an earlier attempt", statement.line()));
                 continue;
             }
@@ -54,7 +56,7 @@ impl Work<'_> {
                 tables.extend(Some(written.table.to_string()).filter(|table| !tables.contains(table)));
             }
             if !statement.is_read_only() && step >= done {
-                self.note_step(step + 1, text)?;
+                self.note_step(step + 1, &part_done(&script, text, step + 1))?;
             }
         }
         let _ = std::fs::remove_file(&self.journal);
@@ -81,13 +83,17 @@ impl Work<'_> {
         if !self.job.resumed {
             return Ok(0);
         }
-        let noted =
-            std::fs::read(&self.journal).ok().and_then(|bytes| serde_json::from_slice::<(usize, String)>(&bytes).ok());
-        if noted.as_ref().is_some_and(|(_, noted)| noted != text) {
-            self.log.line("the script has changed since the last attempt, so it starts from the top");
+        let noted = std::fs::read(&self.journal).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let (mut done, part): (usize, String) = noted.unwrap_or_default();
+        if done > 0 && part != part_done(script, text, done) {
+            let changed = "the part of the script that an earlier attempt ran has changed";
+            if script.effects(TableName::DEFAULT_DATABASE).adds_rows {
+                return Err(Error::data(changed)
+                    .with_fix("undo what it added with karez table restore, and rerun with --add-again"));
+            }
+            self.log.line(format_args!("{changed}, so it starts from the top"));
             return Ok(0);
         }
-        let mut done = noted.map_or(0, |(done, _)| done);
         let tables = script.writes(TableName::DEFAULT_DATABASE);
         for (step, statement) in script.statements().iter().enumerate().skip(done) {
             let mut landed = 0;
@@ -99,12 +105,8 @@ impl Work<'_> {
                 wanted if landed >= wanted => done = step + 1,
                 _ => {
                     let line = statement.line();
-                    return Err(karez_core::Error::data(format!(
-                        "line {line} was cut off after writing only some of its tables"
-                    ))
-                    .with_fix(
-                        "if it overwrites, use karez rerun; if it adds, first undo that with karez table restore",
-                    ));
+                    return Err(Error::data(format!("line {line} was cut off after writing only some of its tables"))
+                        .with_fix("undo what it added with karez table restore, and rerun with --add-again"));
                 }
             }
         }
@@ -131,4 +133,11 @@ impl Work<'_> {
         self.log.line(format_args!("({})", counted(count as u64, "row")));
         Ok(())
     }
+}
+
+/// The lines that hold the first `done` statements.
+fn part_done(script: &Script, text: &str, done: usize) -> String {
+    let line = |step: usize| script.statements().get(step).map(Statement::line);
+    let count = line(done).map_or(usize::MAX, |next| (next - 1).max(line(done - 1).unwrap_or(0)));
+    text.lines().take(count).collect::<Vec<_>>().join("\n").trim_end().to_owned()
 }
