@@ -51,7 +51,7 @@ def chain() -> None:
 
         loop = f"for n in $(seq {SYNCS}); do {one}; done"
         contenders = {"shell loop": ["sh", "-ec", loop], "karez run": [KAREZ, "run", "w", "--project", str(folder)]}
-        times = compare(contenders, reset, check, repeats=5)
+        times = compare(contenders, reset, check, repeats=3)
         del os.environ["KAREZ_WAREHOUSE"]
     for name, timing in times.items():
         print(f"chain of {SYNCS} syncs, {name}: {timing}")

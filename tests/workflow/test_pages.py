@@ -146,6 +146,25 @@ def test_a_live_log_then_kill_the_blocking_path_mark_success_and_freeze(project,
     until(lambda: karez.json("status")["freezes"] == [])
 
 
+def test_the_overview_shows_deadlines_and_a_backfill_can_be_paused(project, karez, page):
+    gated = "t: {shell: 'while [ -e hold ]; do sleep 0.05; done', deadline: 4s}"
+    project.write(f"workflows: {{w: {{schedule: '* * * * * *', tasks: {{{gated}}}}}, old: {{tasks: {{{gated}}}}}}}")
+    url = log_in(project, page)
+    until(lambda: any(path[0]["state"] == "succeeded" for path in project.answer("why", "w.t").get("paths", [])))
+    (project.folder / "hold").touch()
+    karez("backfill", "old", "--from", days_ago(3), "--to", days_ago(1), "--detach")
+    expect(page.locator("main")).to_contain_text("expected")
+    expect(page.locator(".badge.failed", has_text="late").first).to_be_visible()
+    page.goto(f"{url}/ui/backfills")
+    follow(page, "Pause")
+    press(page, "Confirm")
+    (project.folder / "hold").unlink()
+    expect(page.locator("main")).to_contain_text("1 of 3 done")
+    follow(page, "Resume")
+    press(page, "Confirm")
+    expect(page.locator("main")).to_contain_text("3 of 3 done")
+
+
 def test_a_viewer_is_refused_each_action(project, karez, page, sqlite):
     project.tasks("t: {shell: 'false'}", sqlite)
     karez.fails("run", "w")

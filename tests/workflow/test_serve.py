@@ -103,7 +103,10 @@ def test_a_script_goes_on_after_its_last_commit(project, karez):
 
 def test_a_resumed_script_fills_its_temporary_tables_again_and_takes_a_mended_end(project, karez):
     karez("sql", "-e", "create table a (n int)")
-    script = "create temporary table s (n int);\ninsert into s values (2);\ninsert into a values (%s);\ninsert into %s select n from s;"
+    script = """create temporary table s (n int);
+        insert into s values (2);
+        insert into a values (%s);
+        insert into %s select n from s;"""
     (project.folder / "q.sql").write_text(script % (1, "typo"))
     project.tasks("q: {sql: q.sql}")
     karez.fails("run", "w")
