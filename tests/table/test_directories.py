@@ -54,6 +54,23 @@ def test_files_that_others_wrote_count(karez, load, out):
     assert not list(out.glob(".*.crc"))
 
 
+@pytest.mark.parametrize("line", ["oops\x01a\x01b", "77\x01a\x01b\x01a fourth field"])
+def test_a_merge_does_not_rewrite_what_it_cannot_read(karez, load, out, line):
+    out.mkdir(parents=True)
+    (out / "part-m-00000").write_text(text := f"1\x01stale\x01x\n{line}\n")
+    assert "part-m-00000" in karez.fails(*load, "--format", "text", "--mode", "merge")
+    assert (out / "part-m-00000").read_text() == text
+
+
+@pytest.mark.parametrize("layout, stored_as", [("text", "TEXTFILE"), ("parquet", "PARQUET")])
+def test_compaction_keeps_columns_that_the_table_does_not_show(karez, load, out, layout, stored_as):
+    for _ in range(2):
+        karez(*load, "--format", layout, "--mode", "append")
+    karez("sql", "-e", f"CREATE EXTERNAL TABLE narrow (id bigint, note string) STORED AS {stored_as} LOCATION '{out}'")
+    assert "part-m-00000" in karez.fails("table", "compact", "narrow")
+    assert karez.json("table", "compact", out)[0]["files_added"] == 1
+
+
 def test_a_replace_removes_only_data(karez, load, out):
     karez(*load, "--format", "text")
     out.chmod(0o750)

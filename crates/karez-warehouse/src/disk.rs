@@ -5,16 +5,16 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
 
 use karez_core::{Context, Error, Result};
-use rustix::fs::Advice;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 /// The version of every JSON file that karez stores.
 const FORMAT_VERSION: u32 = 1;
-const WRITEBACK_BYTES: u64 = 4 << 20;
+const SYNC_STEP_BYTES: u64 = 4 << 20;
 const PATHS_PER_SYNC_THREAD: usize = 16;
 const MAX_SYNC_THREADS: usize = 16;
 
@@ -129,9 +129,7 @@ impl Unsynced {
     }
 
     pub fn write(&mut self, path: &Path, bytes: &[u8]) -> Result<()> {
-        let mut file = Sink::create(path)?;
-        file.write_all(bytes).at(|| path.display())?;
-        file.finish();
+        File::create_new(path).and_then(|mut file| file.write_all(bytes)).at(|| path.display())?;
         self.add(path);
         Ok(())
     }
@@ -159,28 +157,27 @@ impl Unsynced {
     }
 }
 
-/// A new file whose bytes start for the disk as they are written, so that the commit's fsync has little to wait for.
+/// A new file that is synced in the background as it grows, so that the commit has little left to wait for.
 pub struct Sink {
     file: File,
     written: u64,
-    sent: u64,
+    synced: u64,
+    syncing: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl Sink {
     pub fn create(path: &Path) -> Result<Self> {
-        Ok(Self { file: File::create_new(path).at(|| path.display())?, written: 0, sent: 0 })
+        Ok(Self { file: File::create_new(path).at(|| path.display())?, written: 0, synced: 0, syncing: None })
     }
 
     /// Returns the file's length.
-    pub fn finish(mut self) -> u64 {
-        self.start_writeback();
-        self.written
+    pub fn finish(mut self) -> io::Result<u64> {
+        self.end_sync().map(|()| self.written)
     }
 
-    fn start_writeback(&mut self) {
-        // Linux answers this advice by writing dirty pages, which it then keeps. It is only a hint.
-        let _ = rustix::fs::fadvise(&self.file, self.sent, None, Advice::DontNeed);
-        self.sent = self.written;
+    /// The system reports a failed write only once, so the commit's own fsync would not see it.
+    fn end_sync(&mut self) -> io::Result<()> {
+        self.syncing.take().map_or(Ok(()), |thread| thread.join().map_err(|_| io::Error::other("fsync panicked"))?)
     }
 }
 
@@ -188,8 +185,11 @@ impl Write for Sink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.file.write(bytes)?;
         self.written += written as u64;
-        if self.written - self.sent >= WRITEBACK_BYTES {
-            self.start_writeback();
+        if self.written - self.synced >= SYNC_STEP_BYTES && self.syncing.as_ref().is_none_or(JoinHandle::is_finished) {
+            self.end_sync()?;
+            let file = self.file.try_clone()?;
+            self.syncing = Some(std::thread::Builder::new().spawn(move || file.sync_data())?);
+            self.synced = self.written;
         }
         Ok(written)
     }

@@ -88,6 +88,9 @@ impl Reader {
             }
             _ => None,
         };
+        if parquet.as_ref().zip(file.stored_rows).is_some_and(|(parquet, rows)| parquet.rows() != rows) {
+            return Err(damaged(file, "its number of rows is not the one that was committed"));
+        }
         Ok(Self { schema: schema.clone(), file: file.clone(), parquet })
     }
 
@@ -149,11 +152,17 @@ impl Reader {
     }
 }
 
+fn damaged(file: &DataFile, sign: &str) -> Error {
+    Error::storage(format!("{} is damaged: {sign}", file.path.display()))
+        .with_fix("bring it back from a backup, or load its partition again")
+}
+
 /// Called after opening. A folder's next load reuses file names, so a name alone could mix two loads.
 fn check_unchanged(file: &DataFile) -> Result<()> {
     let found = disk::optional(std::fs::metadata(&file.path), &file.path)?;
     match (found, file.add.is_some()) {
-        (Some(_), true) => Ok(()),
+        (Some(found), true) if found.len() == file.bytes => Ok(()),
+        (Some(_), true) => Err(damaged(file, "its size is not the one that was committed")),
         (None, true) => Err(Error::storage(format!("{} is missing", file.path.display()))
             .with_fix("if a vacuum removed it, read a newer version; otherwise bring it back from a backup")),
         (Some(found), false) if found.len() == file.bytes && disk::modified(&found) == file.modified => Ok(()),

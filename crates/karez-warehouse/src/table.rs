@@ -35,6 +35,8 @@ pub struct DataFile {
     pub modified: Timestamp,
     /// Deleted rows included.
     pub(crate) stored_rows: Option<u64>,
+    /// Known for the files that karez wrote into a folder.
+    pub(crate) stored_columns: Option<usize>,
     /// The file's entry in a Delta log.
     pub(crate) add: Option<Arc<Add>>,
 }

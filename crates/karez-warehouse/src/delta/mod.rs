@@ -150,6 +150,7 @@ fn data_files(folder: &Path, schema: &TableSchema, adds: impl Iterator<Item = Ad
             format: Arc::clone(&format),
             modified: time(add.modification_time),
             stored_rows: add.stats.as_deref().and_then(stats::rows),
+            stored_columns: None,
             add: Some(Arc::new(add)),
         })
     };

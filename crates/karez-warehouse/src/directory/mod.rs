@@ -56,6 +56,7 @@ struct Record {
 struct RecordedFile {
     bytes: u64,
     rows: u64,
+    columns: usize,
     format: usize,
 }
 
@@ -255,6 +256,7 @@ impl Walk<'_> {
             partition: values.clone(),
             format,
             modified: disk::modified(metadata),
+            stored_columns: recorded.map(|(file, _)| file.columns),
             add: None,
         });
     }

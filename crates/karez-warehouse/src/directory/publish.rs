@@ -169,7 +169,7 @@ impl NextFolder<'_> {
             record.formats.push(format.clone());
         }
         let prefix = format!("{}-m-", record.definition.options.base_name.as_deref().unwrap_or(BASE_NAME));
-        let mut numbers = BTreeMap::new();
+        let (mut numbers, columns) = (BTreeMap::new(), schema.data_columns().fields().len());
         for file in &change.add {
             let folder = folder_of(&file.partition);
             let number = match numbers.get(&folder) {
@@ -185,7 +185,9 @@ impl NextFolder<'_> {
             }
             self.unsynced.add(&staged);
             self.unsynced.link(&staged, &self.next.join(&name))?;
-            record.files.insert(name, RecordedFile { bytes: file.bytes, rows: file.rows, format: format_number });
+            record
+                .files
+                .insert(name, RecordedFile { bytes: file.bytes, rows: file.rows, columns, format: format_number });
             numbers.insert(folder, number);
         }
         for values in &change.ensured_partitions {

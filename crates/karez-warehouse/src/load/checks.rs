@@ -55,6 +55,7 @@ fn repeated_key(columns: &[String], output: &Output, change: &Change) -> Result<
                 partition: staged.partition.clone(),
                 format: Arc::new(output.format.clone()),
                 stored_rows: Some(staged.rows),
+                stored_columns: None,
                 add: None,
             };
             for batch in Reader::open(&output.schema, &file)?.read(&columns, vec![ALL_ROWS])? {

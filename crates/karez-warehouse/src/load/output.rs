@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use jiff::Timestamp;
-use karez_core::{Cancel, FileFormat, Layout, Result, TableSchema};
-use karez_formats::FileWriter;
+use karez_core::{Cancel, Error, FileFormat, Layout, Result, TableSchema};
 use karez_formats::parquet::{Efforts, ParquetWriter, Tuning};
+use karez_formats::{FileWriter, avro_name};
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
@@ -102,12 +102,39 @@ impl Output {
         let mut series = self.series(first.partition.clone(), share.bytes() / 4);
         let columns: Vec<usize> = (0..self.data_columns.fields().len()).collect();
         for (file, deleted) in files {
-            for batch in Reader::open(&self.schema, file)?.read(&columns, live_ranges(deleted, ALL_ROWS))? {
+            for batch in Reader::open(&self.schema, &self.read_strictly(file)?)?
+                .read(&columns, live_ranges(deleted, ALL_ROWS))?
+            {
                 series.write(self, &batch?)?;
             }
         }
         let modified = files.iter().map(|(file, _)| file.modified).max();
         Ok(series.finish()?.into_iter().map(|file| StagedFile { modified, ..file }).collect())
+    }
+
+    /// A table may show less than a folder's file holds, and a copy must lose none of it.
+    fn read_strictly(&self, file: &DataFile) -> Result<DataFile> {
+        let mut format = FileFormat::clone(&file.format);
+        if let Layout::Text(text) = &mut format.layout {
+            text.bad_values_are_null = false;
+            text.allow_ragged_records =
+                file.stored_columns.is_some_and(|columns| columns <= self.data_columns.fields().len());
+        } else if !self.managed && file.bytes > 0 {
+            let stored = karez_formats::file_schema(&file.path, &format.layout)?;
+            let is_known = |name: &str| {
+                self.schema.position(name).is_some()
+                    || self.data_columns.fields().iter().any(|it| avro_name(it.name()) == name)
+            };
+            if let Some(lost) = stored.fields().iter().find(|field| !is_known(field.name())) {
+                return Err(Error::data(format!(
+                    "rewriting {} would lose its column {}",
+                    file.path.display(),
+                    lost.name()
+                ))
+                .with_fix("add the column to the table, or replace all of its rows"));
+            }
+        }
+        Ok(DataFile { format: Arc::new(format), ..file.clone() })
     }
 }
 
@@ -197,6 +224,6 @@ impl OpenFile {
             }
             Encoder::Other(writer) => (writer.finish()?, None),
         };
-        Ok(StagedFile { bytes: sink.finish(), stats, ..self.file })
+        Ok(StagedFile { bytes: sink.finish()?, stats, ..self.file })
     }
 }

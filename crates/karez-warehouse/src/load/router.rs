@@ -75,7 +75,7 @@ impl Router {
             if self.lanes.is_empty() {
                 self.lanes.push(Lane { values: self.static_values.clone(), series: None, spooled: Vec::new() });
             }
-            return self.lanes[0].open(output, self.share.bytes() / 4).write(output, batch);
+            return self.lanes[0].open(output, self.share.bytes() / 8).write(output, batch);
         }
         output.cancel.check()?;
         self.assign_lanes(output, batch, width)?;

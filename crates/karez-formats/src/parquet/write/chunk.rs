@@ -22,6 +22,7 @@ use crate::parquet::failure;
 
 /// Longer bounds would swell the footer, and nobody searches by them.
 const MAX_BOUND_BYTES: usize = 128;
+const MAX_HEADER_BYTES: usize = 64;
 
 #[derive(Clone)]
 pub enum Bounds {
@@ -88,8 +89,8 @@ impl Bounds {
 
 pub struct Chunk {
     pub descriptor: ColumnDescPtr,
-    /// Each with its header, and with its number of rows.
-    pages: Vec<(Bytes, usize)>,
+    /// The header, the body and the number of rows of each.
+    pages: Vec<([Bytes; 2], usize)>,
     bytes: usize,
     uncompressed_bytes: usize,
     nulls: usize,
@@ -152,18 +153,20 @@ impl Chunk {
         Ok(())
     }
 
-    fn with_header(&mut self, page: Page, uncompressed_bytes: usize) -> Result<Bytes> {
-        count::<i32>(uncompressed_bytes.max(page.buffer().len()))?;
+    fn with_header(&mut self, page: Page, uncompressed_bytes: usize) -> Result<[Bytes; 2]> {
+        let body = page.buffer().clone();
+        count::<i32>(uncompressed_bytes.max(body.len()))?;
         if !self.encodings.contains(&page.encoding()) {
             self.encodings.push(page.encoding());
         }
-        let mut sink = TrackedWrite::new(Vec::with_capacity(page.buffer().len() + 32));
-        let written = SerializedPageWriter::new(&mut sink)
-            .write_page(CompressedPage::new(page, uncompressed_bytes))
-            .map_err(failure)?;
+        let mut sink = TrackedWrite::new(Start(Vec::new()));
+        let page = CompressedPage::new(page, uncompressed_bytes);
+        let written = SerializedPageWriter::new(&mut sink).write_page(page).map_err(failure)?;
         self.bytes += written.compressed_size;
         self.uncompressed_bytes += written.uncompressed_size;
-        Ok(sink.into_inner().map_err(failure)?.into())
+        let Start(start) = sink.into_inner().map_err(failure)?;
+        let header = start.get(..written.compressed_size - body.len());
+        Ok([Bytes::copy_from_slice(header.ok_or_else(|| Error::internal("a page header is too long"))?), body])
     }
 
     pub fn finish(
@@ -179,12 +182,12 @@ impl Chunk {
             )
         });
         let dictionary = dictionary.transpose()?;
-        let first_data_page = dictionary.as_ref().map_or(0, Bytes::len);
+        let first_data_page = dictionary.as_ref().map_or(0, length);
         let (mut offsets, mut offset, mut rows) = (OffsetIndexBuilder::new(), first_data_page, 0);
         for (page, page_rows) in &self.pages {
             offsets.append_row_count(count(*page_rows)?);
-            offsets.append_offset_and_size(count(offset)?, count(page.len())?);
-            (offset, rows) = (offset + page.len(), rows + page_rows);
+            offsets.append_offset_and_size(count(offset)?, count(length(page))?);
+            (offset, rows) = (offset + length(page), rows + page_rows);
         }
         let metadata = ColumnChunkMetaData::builder(self.descriptor.clone())
             .set_compression(compressor.codec())
@@ -203,7 +206,28 @@ impl Chunk {
             column_index: self.page_bounds.map(ColumnIndexBuilder::build).transpose().map_err(failure)?,
             offset_index: Some(offsets.build()),
         };
-        Ok((Pages(dictionary.into_iter().chain(self.pages.into_iter().map(|(page, _)| page)).collect()), close))
+        Ok((
+            Pages(dictionary.into_iter().chain(self.pages.into_iter().map(|(page, _)| page)).flatten().collect()),
+            close,
+        ))
+    }
+}
+
+fn length([header, body]: &[Bytes; 2]) -> usize {
+    header.len() + body.len()
+}
+
+/// Keeps the start of what is written to it. The library writes a header only together with its page.
+struct Start(Vec<u8>);
+
+impl io::Write for Start {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.extend(bytes.iter().take(MAX_HEADER_BYTES - self.0.len()));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -217,7 +241,7 @@ pub struct Pages(VecDeque<Bytes>);
 
 impl Read for Pages {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.pop_front_if(|page| page.is_empty());
+        while self.0.pop_front_if(|page| page.is_empty()).is_some() {}
         self.0.front_mut().map_or(Ok(0), |page| page.reader().read(buffer))
     }
 }

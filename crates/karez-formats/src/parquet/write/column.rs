@@ -84,7 +84,7 @@ impl FlatColumn {
             [only] => only.clone(),
             many => concat(&many.iter().map(AsRef::as_ref).collect::<Vec<_>>())?,
         };
-        let mut page = Vec::with_capacity(self.waiting_bytes + 9 * self.waiting_rows + 64);
+        let mut page = Vec::with_capacity(self.waiting_bytes + 9 * self.waiting_rows + 128);
         (self.waiting_rows, self.waiting_bytes) = (0, 0);
         if self.chunk.descriptor.max_def_level() > 0 {
             encoding::definition_levels(values.len(), values.nulls(), &mut page);
@@ -179,7 +179,7 @@ impl FlatColumn {
             };
             return (Encoding::RLE_DICTIONARY, bounds);
         }
-        values.clone().for_each(|value| encoding::plain_string(value, page));
+        encoding::plain_strings(ranges, bytes, page);
         (Encoding::PLAIN, Bounds::of_strings(values))
     }
 }

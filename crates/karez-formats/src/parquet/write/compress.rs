@@ -112,6 +112,10 @@ fn zstd_at(page: &[u8], effort: Effort) -> Result<Vec<u8>> {
     ZSTD.with_borrow_mut(|zstd| {
         zstd.set_parameter(CParameter::CompressionLevel(level))?;
         zstd.set_parameter(CParameter::HashLog(hash_log))?;
-        Ok(zstd.compress(page)?)
+        // Every reader checks it, so a damaged page is an error and never a wrong value.
+        zstd.set_parameter(CParameter::ChecksumFlag(true))?;
+        let mut compressed = zstd.compress(page)?;
+        compressed.shrink_to_fit();
+        Ok(compressed)
     })
 }

@@ -1,9 +1,12 @@
 //! Parquet's encodings of levels and values.
 
+use std::ops::Range;
+
 use arrow::buffer::NullBuffer;
 
 /// Values are packed this many at a time, which fills whole 32-bit words at any width.
 const GROUP: usize = 32;
+const SHORT_STRING: usize = 64;
 const GROUPS_PER_BLOCK: usize = 4;
 const BLOCK: usize = GROUP * GROUPS_PER_BLOCK;
 
@@ -27,6 +30,20 @@ pub fn definition_levels(rows: usize, nulls: Option<&NullBuffer>, out: &mut Vec<
 pub fn plain_string(value: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(&(value.len() as u32).to_le_bytes());
     out.extend_from_slice(value);
+}
+
+pub fn plain_strings(ranges: &[Range<usize>], bytes: &[u8], out: &mut Vec<u8>) {
+    for range in ranges {
+        // Copying a fixed length and cutting it back is faster than a call that branches on the length.
+        match bytes[range.start..].first_chunk::<SHORT_STRING>().filter(|_| range.len() <= SHORT_STRING) {
+            Some(padded) => {
+                out.extend_from_slice(&(range.len() as u32).to_le_bytes());
+                out.extend_from_slice(padded);
+                out.truncate(out.len() - SHORT_STRING + range.len());
+            }
+            None => plain_string(&bytes[range.clone()], out),
+        }
+    }
 }
 
 /// One packed run: compression finds the repeats.
