@@ -67,6 +67,14 @@ def test_a_file_in_another_form_is_refused_with_the_option_that_reads_it(local):
     assert local.upload(HEADER + QUOTED, "-h", "false", "-cf", "true")["rows"] == 3
 
 
+def test_a_header_in_another_order_is_refused_and_blank_spreadsheet_rows_are_noted(local):
+    local.create("first STRING, last STRING")
+    assert 'field 1 is headed "Last"' in local.refuses("Last,First\nb,a\n", "-h", "true")
+    local.upload("Last,First\na,b\n", "-h", "1")
+    result = local.karez("tunnel", "upload", local.file("given,family\n,\n"), "shop.t", "-h", "true")
+    assert "rows of NULLs" in result.stderr and local.rows() == [("a", "b"), (None, None)]
+
+
 def test_values_are_never_trimmed_and_line_breaks_in_them_survive_crlf(local):
     local.create("a STRING, b VARCHAR(9), n INT")
     local.upload(" x , y ,1\r\nup\ndown,z,2\r\n".encode("gbk"), "-c", "gbk")
@@ -203,3 +211,11 @@ def test_the_command_line_is_checked_before_anything_runs(local):
     assert "missing.txt" in local.fails("upload", "missing.txt", "t")
     assert "--discard-bad-records" in local.karez("tunnel", "help", "upload").stdout
     assert "purge, p" in local.karez("tunnel").stdout
+
+
+def test_quotes_inside_unquoted_fields_do_not_shift_the_blocks(local):
+    local.create("id INT, a STRING, b STRING")
+    chance, fields = random.Random(3), ['5" disk', 'a""', '"x\n,""y"', '"\r\n"', "plain" * 30, '"""' + "," * 99 + '"']
+    text = "".join(f"{n},{','.join(chance.choices(fields, k=2))}\r\n" for n in range(40_000))
+    assert local.upload(text, "-cf", "true", "-bs", "1")["blocks"] > 1
+    assert local.rows() == [(int(n), a, b) for n, a, b in csv.reader(io.StringIO(text, newline=""))]

@@ -6,7 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use karez_core::{Context, Error, Result, TextFormat};
 use karez_formats::open_text;
 use karez_formats::text::{BadRecord, Chunk, Chunks, Decoder, Misfit, sniff};
@@ -117,9 +118,31 @@ impl<'a> Blocks<'a> {
         {
             return Err(Error::data(&misfit).with_fix(advice(&misfit)));
         }
+        if self.options.is_on("h") {
+            self.check_header_order(&sample, &format)?;
+        }
         let decoder = Decoder::new(&format, Arc::clone(&self.schema))?.with_max_field_bytes(MAX_FIELD_BYTES);
         let whole: Box<dyn Read + Send> = Box::new(Cursor::new(sample).chain(rest));
         Ok((Arc::new(OpenFile { path: path.to_owned(), decoder }), Chunks::new(whole, &format)?))
+    }
+
+    /// Fields load by position, so a header that names the table's columns in another order means swapped values.
+    fn check_header_order(&self, sample: &[u8], format: &TextFormat) -> Result<()> {
+        let columns = self.schema.fields();
+        let as_text: Fields = columns.iter().map(|column| Field::new(column.name(), DataType::Utf8, true)).collect();
+        let format = TextFormat { header_lines: 0, allow_ragged_records: true, ..format.clone() };
+        let Some((lines, _)) = decode_sample(sample, &format, Schema::new(as_text).into()) else { return Ok(()) };
+        for (position, (names, column)) in (1..).zip(lines.columns().iter().zip(columns)) {
+            let name = names.as_string::<i32>().iter().next().flatten().unwrap_or_default().trim();
+            if columns.iter().any(|other| other != column && other.name().eq_ignore_ascii_case(name)) {
+                return Err(Error::data(format!(
+                    "field {position} is headed {name:?}, but would go into the column {}",
+                    column.name()
+                ))
+                .with_fix("put the fields in the table's order, or write -h 1 to skip the header unread"));
+            }
+        }
+        Ok(())
     }
 
     /// Whether only `\r\n` ends a record, and a lone `\n` is part of a value.
@@ -131,8 +154,7 @@ impl<'a> Blocks<'a> {
     }
 
     fn bad_records(&self, sample: &[u8], format: &TextFormat) -> Option<Vec<BadRecord>> {
-        let chunk = Chunks::new(sample, format).ok()?.next()?.ok()?;
-        Some(Decoder::new(format, Arc::clone(&self.schema)).ok()?.decode_discarding(&chunk).ok()?.1)
+        decode_sample(sample, format, Arc::clone(&self.schema)).map(|(_, bad)| bad)
     }
 
     /// Whether the options say that the file is to be read as it is, although it looks otherwise.
@@ -149,6 +171,13 @@ impl<'a> Blocks<'a> {
             Misfit::RecordDelimiter(_) | Misfit::NotText(_) => false,
         }
     }
+}
+
+/// The sample may end inside a character.
+fn decode_sample(sample: &[u8], format: &TextFormat, schema: SchemaRef) -> Option<(RecordBatch, Vec<BadRecord>)> {
+    let chunk =
+        (0..4).find_map(|cut| Chunks::new(&sample[..sample.len().checked_sub(cut)?], format).ok()?.next()?.ok())?;
+    Decoder::new(format, schema).ok()?.decode_discarding(&chunk).ok()
 }
 
 fn advice(misfit: &Misfit) -> String {

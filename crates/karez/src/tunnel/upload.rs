@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
+use arrow::array::RecordBatch;
 use indicatif::ProgressBar;
 use jiff::tz::TimeZone;
 use karez_core::{Cancel, Context, Error, ErrorKind, PartitionSpec, Result, TableName};
@@ -115,6 +116,7 @@ fn send(shell: &Shell, plan: &mut Plan, sink: &Sink, entry: &mut Entry) -> Resul
         discarded: AtomicU64::new(entry.discards(|block| held.contains(&block))?.len() as u64),
         held,
         rows: AtomicU64::new(0),
+        has_empty_records: AtomicBool::new(false),
         first_failed: AtomicU32::new(u32::MAX),
         cancel: shell.context.cancel(),
         progress: super::progress_bar(plan.total_bytes(), "{bytes} of {total_bytes}"),
@@ -147,6 +149,12 @@ fn send(shell: &Shell, plan: &mut Plan, sink: &Sink, entry: &mut Entry) -> Resul
     if discarded > 0 {
         summary += &format!("\nDiscarded {}: see `tunnel show bad {id}`", counted(discarded, "bad record"));
     }
+    if job.has_empty_records.load(Relaxed) {
+        shell
+            .context
+            .console
+            .note("warning: some records hold only delimiters or null markers, and count as rows of NULLs");
+    }
     let facts = serde_json::json!({
         "action": action, "table": plan.table, "partition": plan.partition.to_string(), "rows": rows, "discarded": discarded,
         "blocks": blocks.len(), "blocks_sent": blocks.len() - job.held.len(),
@@ -171,6 +179,7 @@ struct Job<'a> {
     held: BTreeSet<u32>,
     rows: AtomicU64,
     discarded: AtomicU64,
+    has_empty_records: AtomicBool,
     /// Later blocks stop and earlier ones go on, so that the error reported is the file's first.
     first_failed: AtomicU32,
     cancel: &'a Cancel,
@@ -240,6 +249,7 @@ impl<'a> Job<'a> {
                 if let Some((file_zone, project_zone)) = &self.zones {
                     batch = shift_wall_clocks(&batch, &self.schema, file_zone, project_zone).at(place)?;
                 }
+                self.has_empty_records.fetch_or(has_empty_record(&batch), Relaxed);
                 rows += batch.num_rows() as u64;
                 take(batch)?;
                 self.progress.inc(chunk.bytes.len() as u64);
@@ -266,6 +276,14 @@ impl<'a> Job<'a> {
         let vendor_blocks = self.plan.total_bytes().div_ceil(options.number("bs").unwrap_or(100) * MIB).max(1);
         options.number("mbr").unwrap_or(1000).saturating_mul(vendor_blocks)
     }
+}
+
+/// Spreadsheets save blank rows so, but a download writes a row of NULLs in the same way.
+fn has_empty_record(batch: &RecordBatch) -> bool {
+    let columns = batch.columns();
+    columns.len() > 1
+        && columns.iter().all(|column| column.null_count() > 0)
+        && (0..batch.num_rows()).any(|row| columns.iter().all(|column| column.is_null(row)))
 }
 
 fn with_discard_hint(error: Error) -> Error {
