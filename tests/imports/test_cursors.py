@@ -209,6 +209,7 @@ def test_restoring_a_table_restores_its_checkpoint(karez, sqlite):
         sqlite.insert("t", [(n, "a", None)])
         versions.append(sync()["version"])
     karez("table", "restore", "ods.t", "--version", versions[0])
+    assert "source.db, id at 1\n" in karez("table", "show", "ods.t").stdout
     assert sync()["rows"] == 1
 
 

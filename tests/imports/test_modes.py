@@ -181,5 +181,5 @@ def test_the_demo_runs_real_commands(karez):
     assert "$ karez import sqlite:news.db articles" in output
     assert not karez.warehouse.exists()
     karez.warehouse = karez.folder / "tour" / "warehouse"
-    assert karez.duckdb("ods.articles", "SELECT count(*), count(DISTINCT day) FROM t") == [(100_000, 7)]
+    assert karez.duckdb("ods.articles", "SELECT count(*), count(DISTINCT day) FROM t") == [(99_998, 7)]
     assert "not empty" in karez.fails("demo", "tour")

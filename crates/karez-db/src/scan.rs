@@ -8,7 +8,7 @@ use karez_core::{
     UnfitValues, closest_name,
 };
 
-use crate::connection::{ResultColumn, quote_name, quote_table, split_table_name};
+use crate::connection::{ResultColumn, number, quote_name, quote_table, split_table_name};
 use crate::{Connection, TableFacts, mysql};
 
 #[derive(Clone, Debug)]
@@ -124,7 +124,13 @@ impl Scan {
     }
 
     pub fn estimate_rows(&self, connection: &mut (dyn Connection + '_)) -> Result<u64> {
-        connection.estimate_rows(&self.select("*", None))
+        match (self.engine, &self.table, &self.filter) {
+            // SQLite keeps no estimates, but counts a whole table by its pages.
+            (Engine::Sqlite, Some(_), None) => {
+                Ok(number(&connection.value(&format!("SELECT count(*) FROM {}", self.from))?).unwrap_or(0))
+            }
+            _ => connection.estimate_rows(&self.select("*", None)),
+        }
     }
 
     /// The statement that reads the rows.

@@ -16,6 +16,7 @@ mod run;
 mod verify;
 
 pub use checkpoint::SavedMark;
+pub use checkpoint::describe_checkpoint;
 pub use export::{ExportReport, Exporter, export, row_number};
 pub use progress::Progress;
 pub use report::{CursorReport, Plan, PlannedColumn, Report, counted};

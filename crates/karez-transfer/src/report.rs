@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use indicatif::{DecimalBytes, HumanCount};
 use karez_core::{Mode, PartitionSpec};
 use karez_db::{NulledValues, SnapshotMethod};
 use karez_warehouse::Committed;
@@ -72,9 +73,7 @@ pub struct PlannedColumn {
 
 /// `1,234 rows`, or `1 row`.
 pub fn counted(count: u64, noun: &str) -> String {
-    let digits = count.to_string().into_bytes();
-    let groups: Vec<_> = digits.rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    format!("{} {noun}{}", groups.join(","), if count == 1 { "" } else { "s" })
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
 impl fmt::Display for Report {
@@ -83,9 +82,10 @@ impl fmt::Display for Report {
         let slash = if self.partition.is_empty() { "" } else { "/" };
         write!(f, "{} -> {}{slash}{}: {}", self.source, self.target, self.partition, counted(rows, "row"))?;
         if self.mode == Mode::Merge {
+            let [inserted, updated, unchanged, deleted] = [inserted, updated, unchanged, deleted].map(HumanCount);
             write!(f, " ({inserted} new, {updated} changed, {unchanged} unchanged, {deleted} deleted)")?;
         }
-        write!(f, " in {:.2} s, {} of {:.1} MB", self.seconds, counted(files, "file"), bytes as f64 / 1e6)?;
+        write!(f, " in {:.2} s, {} of {}", self.seconds, counted(files, "file"), DecimalBytes(bytes))?;
         if self.committed.partitions.len() > 1 {
             write!(f, " in {}", counted(self.committed.partitions.len() as u64, "partition"))?;
         }

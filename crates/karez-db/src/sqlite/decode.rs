@@ -1,12 +1,11 @@
 //! SQLite's types. A declared type is only a habit there, so every value is checked against it.
 
 use arrow::datatypes::DataType;
-use jiff::civil::{Date, DateTime};
 use karez_core::wall_clock_type;
 use rusqlite::types::ValueRef;
 
 use crate::batch::ColumnBuilder;
-use crate::values::{MAX_PRECISION, MICROS_PER_DAY, epoch_day, parse_decimal};
+use crate::values::{MAX_PRECISION, MICROS_PER_DAY, MICROS_PER_SECOND, epoch_day, parse_decimal};
 
 /// The type that a declaration settles, by SQLite's own rules of affinity; `None` leaves it to the values.
 pub fn declared_type(declared: &str) -> Option<DataType> {
@@ -28,28 +27,41 @@ pub fn declared_type(declared: &str) -> Option<DataType> {
     }
 }
 
-/// SQL that lists the kinds of value in a column, for [`found_type`].
-pub fn kinds_sql(column: &str) -> String {
-    format!(
-        "group_concat(DISTINCT CASE WHEN typeof({column}) <> 'text' THEN nullif(typeof({column}), 'null') \
-           WHEN {column} IS date({column}, '+0 days') THEN 'day' \
-           WHEN replace(substr({column}, 1, 19), 'T', ' ') IS datetime(substr({column}, 1, 19), '+0 days') \
-             AND (length({column}) = 19 OR length({column}) <= 26 AND substr({column}, 20) GLOB '.[0-9]*' \
-               AND substr({column}, 21) NOT GLOB '*[^0-9]*') THEN 'moment' ELSE 'text' END)"
-    )
-}
+/// The kinds of value that a column has been seen to hold.
+#[derive(Clone, Copy, Default)]
+pub struct Kinds(u8);
 
-pub fn found_type(declared: &str, kinds: &str) -> DataType {
-    let only = |allowed: &[&str]| kinds.split_terminator(',').all(|kind| allowed.contains(&kind));
-    match () {
-        () if declared == "date" && only(&["day"]) => DataType::Date32,
-        () if (declared.starts_with("date") || declared.starts_with("timestamp")) && only(&["day", "moment"]) => {
-            wall_clock_type()
+impl Kinds {
+    const INTEGER: u8 = 1;
+    const REAL: u8 = 2;
+    const DAY: u8 = 4;
+    const MOMENT: u8 = 8;
+    const TEXT: u8 = 16;
+    const BLOB: u8 = 32;
+
+    pub fn add(&mut self, value: ValueRef<'_>) {
+        self.0 |= match value {
+            ValueRef::Null => 0,
+            ValueRef::Integer(_) => Self::INTEGER,
+            ValueRef::Real(_) => Self::REAL,
+            ValueRef::Text(text) if day(text).is_some() => Self::DAY,
+            ValueRef::Text(text) if moment(text).is_some() => Self::MOMENT,
+            ValueRef::Text(_) => Self::TEXT,
+            ValueRef::Blob(_) => Self::BLOB,
+        };
+    }
+
+    pub fn data_type(self, declared: &str) -> DataType {
+        let only = |allowed: u8| self.0 & !allowed == 0;
+        let is_temporal = declared.starts_with("date") || declared.starts_with("timestamp");
+        match self.0 {
+            _ if declared == "date" && only(Self::DAY) => DataType::Date32,
+            _ if is_temporal && only(Self::DAY | Self::MOMENT) => wall_clock_type(),
+            Self::INTEGER => DataType::Int64,
+            1.. if only(Self::INTEGER | Self::REAL) => DataType::Float64,
+            Self::BLOB.. => DataType::Binary,
+            _ => DataType::Utf8,
         }
-        () if kinds == "integer" => DataType::Int64,
-        () if !kinds.is_empty() && only(&["integer", "real"]) => DataType::Float64,
-        () if kinds.contains("blob") => DataType::Binary,
-        () => DataType::Utf8,
     }
 }
 
@@ -81,21 +93,40 @@ fn push_exactly(column: &mut ColumnBuilder, data_type: &DataType, value: ValueRe
             let text = spell(value)?;
             column.push_decimal(parse_decimal(text.as_bytes(), scale.unsigned_abs()), || text);
         }
-        (ValueRef::Text(text), DataType::Date32) if text.len() == 10 => {
-            column.push(day(str::from_utf8(text).ok()?.parse().ok()?)?)
-        }
-        (ValueRef::Text(text), DataType::Timestamp(..)) => {
-            let moment: DateTime = str::from_utf8(text).ok()?.parse().ok()?;
-            let clock = moment.time().duration_since(jiff::civil::Time::midnight());
-            column.push(i64::from(day(moment.date())?) * MICROS_PER_DAY + i64::try_from(clock.as_micros()).ok()?);
-        }
+        (ValueRef::Text(text), DataType::Date32) => column.push(day(text)?),
+        (ValueRef::Text(text), DataType::Timestamp(..)) => column.push(moment(text)?),
         _ => return None,
     }
     Some(())
 }
 
-fn day(date: Date) -> Option<i32> {
-    epoch_day(date.year().try_into().ok()?, date.month().unsigned_abs(), date.day().unsigned_abs())
+fn number<T: TryFrom<u32>>(digits: &[u8]) -> Option<T> {
+    digits.iter().try_fold(0, |sum, &byte| Some(sum * 10 + char::from(byte).to_digit(10)?))?.try_into().ok()
+}
+
+/// Exactly `YYYY-MM-DD`.
+fn day(text: &[u8]) -> Option<i32> {
+    let [_, _, _, _, b'-', _, _, b'-', _, _] = text else { return None };
+    epoch_day(number(&text[..4])?, number(&text[5..7])?, number(&text[8..])?)
+}
+
+/// A day, or one with `HH:MM:SS` and up to six decimals. Text with a zone or finer digits can only stay text.
+fn moment(text: &[u8]) -> Option<i64> {
+    let (date, clock) = text.split_at_checked(10)?;
+    let (seconds, fraction) = match clock {
+        [] => (0, clock),
+        [b' ' | b'T', _, _, b':', _, _, b':', _, _, fraction @ ..] => {
+            let part = |at: usize, limit| number::<i64>(&clock[at..at + 2]).filter(|&part| part < limit);
+            (part(1, 24)? * 3600 + part(4, 60)? * 60 + part(7, 60)?, fraction)
+        }
+        _ => return None,
+    };
+    let micros = match fraction {
+        [] => 0,
+        [b'.', digits @ ..] if digits.len() <= 6 => number::<i64>(digits)? * 10i64.pow(6 - digits.len() as u32),
+        _ => return None,
+    };
+    Some(i64::from(day(date)?) * MICROS_PER_DAY + seconds * MICROS_PER_SECOND + micros)
 }
 
 pub fn spell(value: ValueRef<'_>) -> Option<String> {

@@ -10,9 +10,10 @@ use karez_core::{DatabaseUrl, Engine, Error, ErrorKind, Result};
 use rusqlite::{ErrorCode, OpenFlags};
 
 pub use self::decode::declared_type;
-use self::decode::{found_type, kinds_sql, push_value, spell};
+use self::decode::{Kinds, push_value, spell};
 use crate::batch::BatchBuilder;
-use crate::connection::{ColumnFacts, ResultColumn, quote_name, quote_text, split_table_name};
+use crate::connection::{ColumnFacts, ResultColumn, quote_text, split_table_name};
+use crate::scan::quote_all;
 use crate::{Answer, BatchSink, Connection, Interrupt, NulledValues, Scan, TableFacts};
 
 pub struct Sqlite {
@@ -30,6 +31,18 @@ impl Sqlite {
         let mut opened = Self { database, product: format!("SQLite {}", rusqlite::version()) };
         opened.run("PRAGMA schema_version")?;
         Ok(opened)
+    }
+
+    fn kinds(&self, sql: &str) -> rusqlite::Result<Vec<Kinds>> {
+        let mut statement = self.database.prepare(sql)?;
+        let mut found = vec![Kinds::default(); statement.column_count()];
+        let mut rows = statement.query([])?;
+        while let Some(row) = rows.next()? {
+            for (position, kinds) in found.iter_mut().enumerate() {
+                kinds.add(row.get_ref(position)?);
+            }
+        }
+        Ok(found)
     }
 
     fn facts(&mut self, name: &str) -> Result<Option<TableFacts>> {
@@ -102,11 +115,10 @@ impl Connection for Sqlite {
         drop(statement);
         let open: Vec<&mut ResultColumn> = columns.iter_mut().filter(|column| column.data_type.is_null()).collect();
         if !open.is_empty() {
-            let list: Vec<String> =
-                open.iter().map(|column| kinds_sql(&quote_name(Engine::Sqlite, &column.name))).collect();
-            let found = self.run(&format!("SELECT {} FROM ({sql})", list.join(", ")))?.rows.concat();
-            for (column, kinds) in open.into_iter().zip(found) {
-                column.data_type = found_type(&column.declared, &kinds.unwrap_or_default());
+            let names: Vec<String> = open.iter().map(|column| column.name.clone()).collect();
+            let found = self.kinds(&format!("SELECT {} FROM ({sql})", quote_all(Engine::Sqlite, &names)));
+            for (column, kinds) in open.into_iter().zip(found.map_err(failure)?) {
+                column.data_type = kinds.data_type(&column.declared);
             }
         }
         Ok(columns)
@@ -116,7 +128,6 @@ impl Connection for Sqlite {
         tables.iter().map(|name| self.facts(name)).collect()
     }
 
-    /// SQLite keeps no estimate, and counting would read the table twice.
     fn estimate_rows(&mut self, _sql: &str) -> Result<u64> {
         Ok(0)
     }

@@ -180,7 +180,8 @@ fn describe(plan: &Plan) -> String {
     lines.push(columns(["column", "source type", "type", "role", "comment"], rows));
     lines.extend(plan.schema_changes.iter().cloned());
     let connections = counted(plan.connections as u64, "connection");
-    lines.push(format!("about {}, by {} on {connections}", counted(plan.estimated_rows, "row"), plan.split_method));
+    let rows = (plan.estimated_rows > 0).then(|| format!("about {}, ", counted(plan.estimated_rows, "row")));
+    lines.push(format!("{}read by {} on {connections}", rows.unwrap_or_default(), plan.split_method));
     lines.extend(plan.splits.iter().map(|condition| format!("  {condition}")));
     lines.join("\n")
 }

@@ -52,10 +52,16 @@ const TOUR: &[(&str, Step)] = &[
             "import sqlite:news.db articles --to ods.articles --partition-by 'day=date(created_at)' --cursor updated_at",
         ),
     ),
+    ("No cursor can see a delete", Step::Source("DELETE FROM articles WHERE id IN (7, 8)")),
+    (
+        "So compare every value, and mend what differs",
+        Step::Karez("verify sqlite:news.db articles --to ods.articles --repair"),
+    ),
     ("Every version is kept", Step::Karez("table history ods.articles")),
     ("A nightly workflow: take the day's articles, then sum them up", Step::Project(include_str!("demo.yaml"))),
     ("Run it for a week of past dates", Step::Karez("backfill nightly --from 2026-12-25 --to 2026-12-31 --parallel 3")),
     ("", Step::Karez("sql -e 'SELECT ds, sum(views) AS views FROM daily.views GROUP BY ds ORDER BY ds'")),
+    ("Send the result back to the site", Step::Karez("export daily.views sqlite:news.db --to daily_views --create")),
 ];
 
 impl Demo {

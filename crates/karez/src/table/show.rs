@@ -120,9 +120,9 @@ pub fn show(context: &Context, subject: &Subject) -> Result<()> {
             ("lifecycle", table.options().lifecycle_days.map(|days| format!("{days} days")).unwrap_or_default()),
         ];
         facts.extend(table.properties().iter().map(|(name, value)| ("property", format!("{name}={value}"))));
-        facts.extend(
-            checkpoints.iter().map(|(spec, state)| ("checkpoint", format!("{spec} {state}").trim_start().to_owned())),
-        );
+        facts.extend(checkpoints.iter().map(|(spec, state)| {
+            ("checkpoint", format!("{spec} {}", karez_transfer::describe_checkpoint(state)).trim_start().to_owned())
+        }));
         let facts =
             facts.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| format!("  {name:<16}{value}\n"));
         let rows = fields.iter().map(|(name, kind, source, comment)| {

@@ -38,7 +38,7 @@ pub fn reset_checkpoint(context: &Context, subject: &Subject) -> Result<()> {
     let (reset, root) = (version()? != before, warehouse.root().display());
     context.console.result(&json!({"table": subject.to_string(), "reset": reset}), || match reset {
         true => format!(
-            "The checkpoint of {subject} in {root} is reset. Its rows stay; the next run reads the whole source."
+            "The checkpoint of {subject} in {root} is reset. Its rows stay; the next merge reads the whole source, and an append must be told where to go on."
         ),
         false => format!("{subject} in {root} has no checkpoint."),
     });
