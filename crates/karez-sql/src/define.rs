@@ -185,9 +185,10 @@ impl Step<'_> {
                 Ok(warehouse.rename_table(&name, &to)?)
             }
             Alteration::Properties(properties) => {
-                let changes =
-                    properties.iter().map(|(key, value)| property(&table, key, value)).collect::<Result<Vec<_>>>()?;
-                changes.into_iter().try_for_each(alter)
+                let change = |(key, value): &(String, String)| property(&self.catalog.require(&name)?, key, value);
+                // All are checked first; each is then made anew, as it builds on the one before.
+                properties.iter().try_for_each(|pair| change(pair).map(drop))?;
+                properties.iter().try_for_each(|pair| alter(change(pair)?))
             }
             Alteration::AddPartitions { partitions, if_missing } => {
                 let change = |(spec, location): &(PartitionSpec, Option<String>)| {
@@ -225,16 +226,19 @@ fn property(table: &Table, key: &str, value: &str) -> Result<Alter> {
         text: table.options().format.as_ref().and_then(FileFormat::as_text).cloned(),
         ..CreateTable::default()
     };
-    let before = create.text.clone();
     create.set_property(key, value.into())?;
     match (create.comment, &table.options().format) {
         (Some(comment), _) => Ok(Alter::SetComment(Some(comment))),
         _ if create.lifecycle.is_some() => Ok(Alter::SetLifecycle(create.lifecycle)),
         _ if !create.properties.is_empty() => Ok(Alter::SetProperties(create.properties)),
-        (_, Some(format)) if create.text != before => Ok(Alter::SetFormat(FileFormat {
-            compression: format.compression,
-            ..FileFormat::text(create.text.unwrap_or_else(TextFormat::hive))
-        })),
+        (_, Some(format))
+            if create.text.is_some() && create.compression.is_none() && !key.eq_ignore_ascii_case("external") =>
+        {
+            Ok(Alter::SetFormat(FileFormat {
+                compression: format.compression,
+                ..FileFormat::text(create.text.unwrap_or_else(TextFormat::hive))
+            }))
+        }
         _ => Err(unsupported(format!("changing the property {key} of this table to {value:?}"))),
     }
 }

@@ -27,6 +27,9 @@ const CANCEL_POLL: Duration = Duration::from_millis(50);
 /// Less than this for each thread leaves a sort no room to merge its spills.
 const MEMORY_PER_THREAD: usize = 48 << 20;
 
+/// Unbounded, one sort's merge of its spills takes the memory that the other sorts need.
+const MERGED_AT_ONCE: usize = 8;
+
 fn deep_thread() -> thread::Builder {
     thread::Builder::new().stack_size(STACK_BYTES)
 }
@@ -80,6 +83,7 @@ impl Iterator for Stream<'_> {
 #[derive(Clone)]
 pub(crate) struct Engine {
     pub memory_limit: usize,
+    pub merge_joins: bool,
     pub cancel: Cancel,
 }
 
@@ -89,21 +93,31 @@ impl Engine {
         let threads = config.target_partitions().min(self.memory_limit / MEMORY_PER_THREAD).max(1);
         // DataFusion plans a merge join only for two partitions or more.
         config = match strategy {
-            Strategy::HashJoins => config.with_target_partitions(threads),
-            Strategy::MergeJoins => config.with_target_partitions(threads.max(2)),
             Strategy::SmallBatches => config.with_target_partitions(2).with_batch_size(512),
+            Strategy::HashJoins if !self.merge_joins => config.with_target_partitions(threads),
+            _ => config.with_target_partitions(threads.max(2)),
         };
         let options = config.options_mut();
-        options.optimizer.prefer_hash_join = strategy == Strategy::HashJoins;
+        options.optimizer.prefer_hash_join = strategy == Strategy::HashJoins && !self.merge_joins;
         options.execution.sort_spill_reservation_bytes =
             options.execution.sort_spill_reservation_bytes.min(self.memory_limit / 32);
         options.execution.skip_physical_aggregate_schema_check = true;
+        // DataFusion's limits suit a cluster. On one machine it pays to share a join's table, and to index it by key.
+        options.optimizer.hash_join_single_partition_threshold = (self.memory_limit / 64).min(32 << 20);
+        options.optimizer.hash_join_single_partition_threshold_rows =
+            options.optimizer.hash_join_single_partition_threshold / 32;
+        options.execution.perfect_hash_join_min_key_density = 0.02;
         let environment = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(FairSpillPool::new(self.memory_limit)))
-            .with_max_temp_directory_size(u64::MAX);
-        let state = SessionStateBuilder::new().with_config(config).with_runtime_env(environment.build_arc()?).build();
+            .with_max_temp_directory_size(u64::MAX)
+            .with_max_spill_merge_fan_in(MERGED_AT_ONCE);
+        let state = SessionStateBuilder::new()
+            .with_optimizer_rules(crate::optimizer::rules())
+            .with_config(config)
+            .with_runtime_env(environment.build_arc()?)
+            .build();
         let physical = runtime()?.block_on(state.create_physical_plan(plan))?;
-        Ok((state, physical))
+        Ok((state, crate::optimizer::finish(physical)?))
     }
 
     /// Hands each of the plan's streams to `consume` on a thread of its own, or all as one if `as_one`.

@@ -90,9 +90,14 @@ impl From<DataFusionError> for Fault {
                 None => ErrorKind::Data,
             },
             DataFusionError::ResourcesExhausted(_) => {
-                let fault = invalid("the query doesn't fit in the memory limit, even with spilling")
-                    .with_fix("raise it with --memory-limit or SET karez.memory.limit=4GB");
+                let fault = invalid("the query doesn't fit in the memory limit, even with spilling").with_fix(
+                    "raise it with --memory-limit or SET karez.memory.limit=4GB; or SET karez.join.merge=true;",
+                );
                 return Self { out_of_memory: true, ..fault };
+            }
+            DataFusionError::NotImplemented(what) if what.contains("<subquery>") => {
+                return unsupported("a subquery that is tied to its outer query in this way")
+                    .with_fix("tie it by equality in its WHERE, or write it as a join");
             }
             DataFusionError::NotImplemented(what) => return unsupported(format!("this query ({what})")),
             DataFusionError::Plan(_) | DataFusionError::SchemaError(..) => ErrorKind::Invalid,

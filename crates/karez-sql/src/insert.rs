@@ -241,6 +241,13 @@ impl Step<'_> {
         let mut writer = load.writer();
         for file in &files {
             let layout = karez_formats::detect_layout(file)?.unwrap_or_else(|| Layout::Text(Box::new(text.clone())));
+            if layout == Layout::Parquet && self.settings.strict_insert {
+                let own = karez_formats::file_schema(file, &layout)?;
+                own.fields()
+                    .iter()
+                    .try_for_each(|field| schema.require(field.name()).map(drop))
+                    .at(|| format!("{} doesn't fit {name}", file.display()))?;
+            }
             let format = FileFormat { layout, compression: karez_core::Compression::None };
             for batch in karez_formats::read_file(file, &format, &schema.data_columns())? {
                 self.engine.cancel.check()?;

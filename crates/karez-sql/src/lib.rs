@@ -7,6 +7,7 @@ mod engine;
 mod error;
 mod functions;
 mod insert;
+mod optimizer;
 mod scan;
 mod session;
 mod settings;

@@ -115,7 +115,11 @@ impl Session {
                 now: self.settings.now.or(Some(Timestamp::now())),
                 ..self.settings.clone()
             },
-            engine: Engine { memory_limit: self.settings.memory_limit, cancel: self.cancel.clone() },
+            engine: Engine {
+                memory_limit: self.settings.memory_limit,
+                merge_joins: self.settings.merge_joins,
+                cancel: self.cancel.clone(),
+            },
             findings: Findings::default(),
             catalog: &self.catalog,
             checks: &self.checks,

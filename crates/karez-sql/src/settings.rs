@@ -81,6 +81,8 @@ pub struct Settings {
     pub now: Option<Timestamp>,
     /// Bytes for sorts, joins and aggregates, beyond which they spill to disk.
     pub memory_limit: usize,
+    /// Starts with joins that can spill, instead of falling back to them.
+    pub merge_joins: bool,
     /// An `INSERT` stops at a value that its column can't hold, where Hive writes NULL.
     pub strict_insert: bool,
     /// MaxCompute only: bad input to a cast or a date function is an error instead of NULL.
@@ -100,6 +102,7 @@ impl Default for Settings {
             zone: TimeZone::system(),
             now: None,
             memory_limit: DEFAULT_MEMORY,
+            merge_joins: false,
             strict_insert: true,
             strict_functions: true,
             hive_compatible: false,
@@ -154,6 +157,7 @@ impl Change {
             "karez.timezone" | "hive.local.time.zone" | "odps.sql.timezone" | "spark.sql.session.timezone" => {
                 Ok(Self::Zone(find_zone(plain)?))
             }
+            "karez.join.merge" => switch(|settings, on| settings.merge_joins = on),
             "karez.insert.strict" => switch(|settings, on| settings.strict_insert = on),
             "odps.sql.udf.strict.mode" | "odps.function.strictmode" => {
                 switch(|settings, on| settings.strict_functions = on)
@@ -188,6 +192,7 @@ impl Settings {
             ("hive.error.on.empty.partition", self.fail_on_empty_insert.to_string()),
             ("karez.dialect", self.dialect.name().into()),
             ("karez.insert.strict", self.strict_insert.to_string()),
+            ("karez.join.merge", self.merge_joins.to_string()),
             ("karez.memory.limit", format!("{}MB", self.memory_limit >> 20)),
             ("karez.timezone", self.zone_name()),
             ("odps.sql.allow.fullscan", self.allows_full_scans().to_string()),

@@ -81,6 +81,9 @@ impl Spelling<'_> {
             data_type => {
                 let texts = match data_type {
                     DataType::Utf8 => column.as_string().clone(),
+                    DataType::Decimal128(..) if quotes && self.style == Style::Hive => {
+                        cast::in_zone(column, &DataType::Utf8, self.zone)?.as_string().clone()
+                    }
                     DataType::Timestamp(..) => Speller::new(&TextFormat::hive())?.to_strings(&cast::in_zone(
                         column,
                         &wall_clock_type(),

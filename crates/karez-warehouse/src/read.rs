@@ -157,6 +157,15 @@ fn damaged(file: &DataFile, sign: &str) -> Error {
         .with_fix("bring it back from a backup, or load its partition again")
 }
 
+impl DataFile {
+    /// Fails if the file is no longer the one that the snapshot listed.
+    pub fn open(&self) -> Result<File> {
+        let opened = File::open(&self.path);
+        check_unchanged(self)?;
+        opened.at(|| self.path.display())
+    }
+}
+
 /// Called after opening. A folder's next load reuses file names, so a name alone could mix two loads.
 fn check_unchanged(file: &DataFile) -> Result<()> {
     let found = disk::optional(std::fs::metadata(&file.path), &file.path)?;

@@ -3,19 +3,24 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Field;
-use datafusion::common::{ScalarValue, Spans};
-use datafusion::logical_expr::expr::{AggregateFunction, Exists, InSubquery, NullTreatment, WindowFunction};
-use datafusion::logical_expr::{Expr, SortExpr, Subquery, WindowFrame, WindowFrameUnits, WindowFunctionDefinition};
+use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFunction};
+use datafusion::logical_expr::{
+    Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
+};
 use karez_core::{Error, closest_name};
 
 use super::grouping::Block;
-use super::{Binder, Named, Relation, project};
+use super::{Binder, Named};
 use crate::error::{Result, invalid, unsupported};
 use crate::functions::aggregates::{self, Measure};
 use crate::functions::{self, Generated, cast, collections};
-use crate::syntax::{self, Call, ExprKind, Name, Position, Query, SortKey, Window};
+use crate::syntax::{self, Call, ExprKind, Name, Position, SortKey, Window};
 use crate::value::Value;
+
+const MAX_NODES: usize = 200_000;
 
 #[derive(Clone, Copy)]
 pub(super) struct Scope<'a> {
@@ -40,12 +45,14 @@ fn find<'a>(columns: &'a [Named], table: Option<&str>, name: &str) -> Result<Opt
     Ok(Some(&first.value))
 }
 
-fn subquery(relation: Relation, output: Option<Expr>) -> Result<Subquery> {
-    let plan = match output {
-        Some(output) => project(relation.plan, vec![output])?,
-        None => relation.plan,
-    };
-    Ok(Subquery { outer_ref_columns: plan.all_out_ref_exprs(), subquery: Arc::new(plan), spans: Spans::new() })
+/// Functions such as `nullif` repeat their arguments, which doubles the size at each level.
+fn within_limit(value: Value) -> Result<Value> {
+    let mut nodes = 0..MAX_NODES;
+    if value.expr.exists(|_| Ok(nodes.next().is_none()))? {
+        return Err(invalid("the expression is too large once its functions are written out")
+            .with_fix("compute a part of it in a subquery"));
+    }
+    Ok(value)
 }
 
 impl<'a> Scope<'a> {
@@ -54,11 +61,11 @@ impl<'a> Scope<'a> {
     }
 
     pub fn condition(self, expr: &syntax::Expr) -> Result<Expr> {
-        functions::condition(self.bind(expr)?).map(|value| value.expr).map_err(|fault| fault.near(expr.at))
+        self.conjunct(expr).and_then(functions::condition).map(|value| value.expr).map_err(|fault| fault.near(expr.at))
     }
 
     pub fn bind(self, expr: &syntax::Expr) -> Result<Value> {
-        self.value(expr).map_err(|fault| fault.near(expr.at))
+        self.value(expr).and_then(within_limit).map_err(|fault| fault.near(expr.at))
     }
 
     fn all(self, exprs: &[syntax::Expr]) -> Result<Vec<Value>> {
@@ -77,38 +84,10 @@ impl<'a> Scope<'a> {
             ExprKind::Member(inner, name) => self.member(inner, name),
             ExprKind::Cast(inner, to) => cast::explicit(self.bind(inner)?, to, settings),
             ExprKind::Call(call) => self.call(call, expr.at),
-            ExprKind::Exists(query) => {
-                Ok(Value::boolean(Expr::Exists(Exists::new(subquery(self.query(query)?, None)?, false))))
-            }
-            ExprKind::Subquery(query) => {
-                let (relation, value) = self.one_column(query)?;
-                Ok(Value::new(Expr::ScalarSubquery(subquery(relation, Some(value.expr))?), value.data_type))
-            }
-            ExprKind::InQuery(needle, query) => {
-                let (relation, value) = self.one_column(query)?;
-                let [needle, value] = functions::comparable(self.bind(needle)?, value, settings)?;
-                let output = if value.expr.try_as_col().is_some() {
-                    value.expr
-                } else {
-                    value.expr.alias(self.binder.fresh_name("item"))
-                };
-                Ok(Value::boolean(Expr::InSubquery(InSubquery::new(
-                    Box::new(needle.expr),
-                    subquery(relation, Some(output))?,
-                    false,
-                ))))
-            }
+            ExprKind::Exists(query) => self.exists(query),
+            ExprKind::Subquery(query) => self.scalar(query),
+            ExprKind::InQuery(needle, query) => self.membership(needle, query),
         }
-    }
-
-    fn query(self, query: &Query) -> Result<Relation> {
-        Binder { outer: self.columns, ..self.binder }.query(query)
-    }
-
-    fn one_column(self, query: &Query) -> Result<(Relation, Value)> {
-        let relation = self.query(query)?;
-        let [value] = relation.values().try_into().map_err(|_| invalid("this subquery must have one column"))?;
-        Ok((relation, value))
     }
 
     fn column(self, table: Option<&str>, name: &str) -> Result<Option<Value>> {
@@ -231,11 +210,7 @@ impl<'a> Scope<'a> {
         let filter = call.filter.as_deref().map(|filter| inner.condition(filter)).transpose()?;
         let within_group = inner.sort_keys(&call.within_group)?;
         let window = window.map(|window| {
-            Ok::<_, crate::error::Fault>((
-                inner.all(&window.partition_by)?,
-                inner.sort_keys(&window.order_by)?,
-                window.frame,
-            ))
+            Ok::<_, crate::error::Fault>((inner.all(&window.partition_by)?, inner.window_order(&window)?, window.frame))
         });
         let window = window.transpose()?;
         function(arguments, call.distinct, &mut |measure: Measure| {
@@ -272,6 +247,29 @@ impl<'a> Scope<'a> {
             (params.filter, params.null_treatment, params.distinct) = (filter, null_treatment, measure.distinct);
             Ok(block.add_window(self.binder, function, measure.data_type))
         })
+    }
+
+    /// A distance in a `RANGE` counts in the sort key's units, which for a date are days.
+    fn window_order(self, window: &Window) -> Result<Vec<SortExpr>> {
+        let has_distance = |bound: &WindowFrameBound| !bound.is_unbounded() && *bound != WindowFrameBound::CurrentRow;
+        let measures = |frame: &WindowFrame| {
+            frame.units == WindowFrameUnits::Range
+                && (has_distance(&frame.start_bound) || has_distance(&frame.end_bound))
+        };
+        let ([key], true) = (window.order_by.as_slice(), window.frame.as_ref().is_some_and(measures)) else {
+            return self.sort_keys(&window.order_by);
+        };
+        let value = self.bind(&key.expr)?;
+        let value = match &value.data_type {
+            DataType::Date32 => value.widen(&DataType::Int64),
+            other if other.is_integer() => value.widen(&DataType::Int64),
+            other if other.is_numeric() => value,
+            _ => {
+                return Err(unsupported("RANGE with a distance over anything but a number or a date")
+                    .with_fix("order by unix_timestamp(..)"));
+            }
+        };
+        Ok(vec![value.expr.sort(key.ascending, key.nulls_first)])
     }
 
     /// Puts in what the window takes from the `WINDOW` clause.

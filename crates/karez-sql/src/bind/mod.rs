@@ -5,6 +5,7 @@ mod expression;
 mod grouping;
 mod select;
 mod source;
+mod subquery;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;

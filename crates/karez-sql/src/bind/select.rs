@@ -58,8 +58,11 @@ impl Binder<'_> {
             input.columns.iter().any(|column| column.is_called(name) && block.borrow().is_key(&column.value))
         };
         let others: Vec<Named> = aliases.iter().filter(|alias| !is_key(&alias.name)).cloned().collect();
-        let having =
-            select.having.as_ref().map(|having| Scope { aliases: &others, ..scope }.condition(having)).transpose()?;
+        let having = select
+            .having
+            .as_ref()
+            .map(|having| Scope { aliases: &others, clause: "HAVING", ..scope }.condition(having))
+            .transpose()?;
         let qualify = select
             .qualify
             .as_ref()

@@ -42,9 +42,9 @@ pub(super) const FUNCTIONS: Table<Scalar> = &[
         let negated = value.constant().and_then(|constant| constant.arithmetic_negate().ok());
         Ok(negated.map_or_else(|| Value::new(Expr::Negative(Box::new(value.expr)), value.data_type), Value::literal))
     }),
-    ("&", |call| bits(&call, Operator::BitwiseAnd)),
-    ("|", |call| bits(&call, Operator::BitwiseOr)),
-    ("^", |call| bits(&call, Operator::BitwiseXor)),
+    ("&", |call| bits(&call, |a, b| a & b)),
+    ("|", |call| bits(&call, |a, b| a | b)),
+    ("^", |call| bits(&call, |a, b| a ^ b)),
     ("~", |call| call.apply("^", [call.take::<1>()?[0].clone(), Value::literal(-1_i8)])),
     ("interval", interval),
 ];
@@ -119,10 +119,11 @@ fn arithmetic(call: Call) -> Result<Value> {
     }
 }
 
-fn bits(call: &Call, operator: Operator) -> Result<Value> {
+/// DataFusion's own operators simplify `a ^ a` to 0 even if `a` is NULL.
+fn bits(call: &Call, operator: fn(i64, i64) -> i64) -> Result<Value> {
     let [left, right] = call.take()?;
     let common = super::common_type([&left, &right]).ok().filter(DataType::is_integer).ok_or_else(|| call.misfit())?;
-    Ok(call.cast(left, &common)?.operate(operator, call.cast(right, &common)?, common))
+    call.cast(rows!(call.clone(), |left: Long, right: Long| -> Long { Some(operator(left, right)) }), &common)
 }
 
 fn interval(call: Call) -> Result<Value> {

@@ -1,5 +1,6 @@
 //! Comparisons, conditions and the choice between values.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Decimal128Array};
@@ -31,11 +32,12 @@ pub(super) const FUNCTIONS: Table<Scalar> = &[
     ("<=>", |call| compare(&call, Operator::IsNotDistinctFrom)),
     ("between", |call| {
         let [value, low, high] = call.take()?;
+        call.repeatable(&call.arguments[..1])?;
         call.apply("and", [call.apply(">=", [value.clone(), low])?, call.apply("<=", [value, high])?])
     }),
     ("in", one_of),
-    ("and", |call| balanced(&call.arguments, Operator::And)),
-    ("or", |call| balanced(&call.arguments, Operator::Or)),
+    ("and", |call| connect(call.arguments, Operator::And)),
+    ("or", |call| connect(call.arguments, Operator::Or)),
     ("not", |call| {
         let [operand] = call.take()?;
         Ok(Value::boolean(!condition(operand)?.expr))
@@ -50,6 +52,7 @@ pub(super) const FUNCTIONS: Table<Scalar> = &[
     ("nvl2", |call| call.take().and_then(|[test, some, none]| call.apply("if", [test.test_null(), none, some]))),
     ("nullif", |call| {
         let [value, other] = call.take()?;
+        call.repeatable(&call.arguments[..1])?;
         call.apply("if", [call.apply("=", [value.clone(), other])?, Value::null(&Null)?, value])
     }),
     ("coalesce", |call| {
@@ -81,6 +84,31 @@ pub(crate) fn condition(value: Value) -> Result<Value> {
         other => Err(invalid(format!("a condition must be a boolean, not {}", type_name(&other)))
             .with_fix("compare it with something")),
     }
+}
+
+/// What a condition looks up in a list, and whether it is negated.
+fn list_test(expr: &Expr) -> Option<(&Expr, bool)> {
+    match expr {
+        Expr::InList(list) => Some((&list.expr, list.negated)),
+        Expr::Not(inner) => list_test(inner).map(|(needle, negated)| (needle, !negated)),
+        Expr::BinaryExpr(either) if either.op == Operator::Or => match either.left.as_ref() {
+            Expr::BinaryExpr(first) if first.op == Operator::Eq => Some((&first.left, false)),
+            other => list_test(other),
+        },
+        _ => None,
+    }
+}
+
+/// DataFusion merges two lists on one value as sets and forgets that it may be NULL, so the second is hidden from it.
+fn connect(mut operands: Vec<Value>, operator: Operator) -> Result<Value> {
+    let mut needles = HashSet::new();
+    for operand in &mut operands {
+        let test = list_test(&operand.expr).filter(|(_, negated)| *negated || operator == Operator::And);
+        if test.is_some_and(|(needle, _)| !needles.insert(needle.clone())) {
+            *operand = Value::kernel("as_is", vec![operand.clone()], Boolean, |columns| Ok(Arc::clone(&columns[0])));
+        }
+    }
+    balanced(&operands, operator)
 }
 
 /// A tree of little depth, as the optimiser walks it by recursion.
@@ -122,6 +150,7 @@ fn when(call: Call) -> Result<Value> {
 }
 
 fn choose(call: &Call, equals: &str) -> Result<Value> {
+    call.repeatable(&call.arguments[..1])?;
     let mut arguments = call.arguments[1..].to_vec();
     for [key, _] in arguments.as_chunks_mut::<2>().0 {
         *key = call.apply(equals, [call.arguments[0].clone(), key.clone()])?;
@@ -154,19 +183,33 @@ fn one_of(call: Call) -> Result<Value> {
         };
         return call.apply("or", items.iter().map(equals).collect::<Result<Vec<_>>>()?);
     }
-    // Each item is compared as `=` would, so items are grouped by what that makes of the needle.
+    // Items are grouped by the type in which the needle meets them.
     let mut groups: Vec<(Expr, Vec<Expr>)> = Vec::new();
+    let (nulls, items): (Vec<_>, Vec<_>) =
+        items.iter().partition(|item| item.constant().is_some_and(|item| item.is_null()));
     for item in items {
-        let [needle, item] = comparable(needle.clone(), item.clone(), call.settings)?;
+        let [needle, item] = comparable_in_list(&call, needle.clone(), item.clone())?;
         match groups.iter_mut().find(|(known, _)| *known == needle.expr) {
             Some((_, list)) => list.push(item.expr),
             None => groups.push((needle.expr, vec![item.expr])),
         }
     }
-    call.apply(
-        "or",
-        groups.into_iter().map(|(needle, list)| Value::boolean(needle.in_list(list, false))).collect::<Vec<_>>(),
-    )
+    call.repeatable(&call.arguments[..usize::from(groups.len() > 1)])?;
+    let tests = groups.into_iter().map(|(needle, list)| Ok(Value::boolean(needle.in_list(list, false))));
+    call.apply("or", tests.chain(nulls.first().map(|_| Value::null(&Boolean))).collect::<Result<Vec<_>>>()?)
+}
+
+/// Unlike `=`, Hive's `IN` compares a number and a string as strings.
+fn comparable_in_list(call: &Call, needle: Value, item: Value) -> Result<[Value; 2]> {
+    let is_mixed = |text: &Value, number: &Value| text.is_text() && number.data_type.is_numeric();
+    if call.settings.is_maxcompute() || !(is_mixed(&needle, &item) || is_mixed(&item, &needle)) {
+        return comparable(needle, item, call.settings);
+    }
+    let narrow = call.cast(item.clone(), &needle.data_type)?;
+    if item.constant().is_some() && call.cast(narrow.clone(), &TEXT)? == item {
+        return Ok([needle, narrow]);
+    }
+    Ok([call.cast(needle, &TEXT)?, call.cast(item, &TEXT)?])
 }
 
 /// Both values in the type in which Hive compares them.

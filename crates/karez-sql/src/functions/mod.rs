@@ -113,6 +113,15 @@ impl Call<'_> {
         Ok(std::array::from_fn(|position| self.arguments[position].clone()))
     }
 
+    /// For a function that is written out with an argument in several places.
+    fn repeatable(&self, arguments: &[Value]) -> Result<()> {
+        if arguments.iter().any(|value| value.expr.is_volatile()) {
+            return Err(unsupported(format!("rand or uuid inside {}", self.name.to_uppercase()))
+                .with_fix("compute it in a subquery"));
+        }
+        Ok(())
+    }
+
     /// Fills in the optional arguments that follow `required` others.
     fn defaults(mut self, required: usize, defaults: &[Value]) -> Result<Self> {
         self.arity(required..=required + defaults.len())?;

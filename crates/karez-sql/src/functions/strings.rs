@@ -101,12 +101,7 @@ pub(super) const FUNCTIONS: Table<Scalar> = &[
             [call.apply("array", choices)?, call.apply("-", [call.arguments[0].clone(), Value::literal(1)])?],
         )
     }),
-    ("printf,format_string", |call| {
-        call.arity(1..=MANY)?;
-        let types: Vec<_> =
-            call.arguments.iter().map(|value| if value.is_text() { Utf8 } else { value.data_type.clone() }).collect();
-        call.library(spark::format_string(), &types, TEXT)
-    }),
+    ("printf,format_string", printf),
     ("md5", |call| call.library(crypto::md5(), &[if *call.first_type() == Binary { Binary } else { TEXT }], TEXT)),
     ("sha,sha1", |call| call.library(hash::sha1(), &[Binary], TEXT)),
     ("sha2", |call| call.library(hash::sha2(), &[Binary, Int32], TEXT)),
@@ -177,4 +172,23 @@ fn concat_ws(call: Call) -> Result<Value> {
         }
         Ok(Arc::new(output.finish()))
     }))
+}
+
+/// The library rounds the binary value of a double, where Java rounds its printed digits, so that is done first.
+fn printf(mut call: Call) -> Result<Value> {
+    let format = call.constant_text(0)?.replace("%%", "").replace("%n", "");
+    for (position, field) in format.split('%').enumerate().take(call.arguments.len()).skip(1) {
+        let (flags, conversion) = field.split_at(field.find(char::is_alphabetic).unwrap_or(0));
+        if flags.contains(['$', '<']) {
+            return Err(crate::error::unsupported("a numbered argument in printf"));
+        }
+        if conversion.starts_with('f') && call.arguments[position].data_type.is_floating() {
+            let places = flags.split_once('.').and_then(|(_, places)| places.parse().ok()).unwrap_or(6);
+            call.arguments[position] =
+                call.apply("round", [call.arguments[position].clone(), Value::literal(places)])?;
+        }
+    }
+    let types: Vec<_> =
+        call.arguments.iter().map(|value| if value.is_text() { Utf8 } else { value.data_type.clone() }).collect();
+    call.library(spark::format_string(), &types, TEXT)
 }

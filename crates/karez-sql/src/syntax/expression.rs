@@ -265,6 +265,10 @@ impl Parser {
         } else if !self.sees(")") {
             self.refuse(&["*", "both", "leading", "trailing"])?;
             call.arguments = self.list(Self::expr)?;
+            if call.name == "substring" && call.arguments.len() == 1 {
+                call.arguments.extend(self.after("from", Self::expr)?);
+                call.arguments.extend(self.after("for", Self::expr)?);
+            }
         }
         let mut ignore_nulls = self.takes("ignore nulls");
         self.expect(")")?;

@@ -285,8 +285,8 @@ impl Parser {
             Alteration::Lifecycle(Some(days))
         } else if self.takes("disable lifecycle") {
             Alteration::Lifecycle(None)
-        } else if let Some(properties) = self.after("set tblproperties", Self::properties)? {
-            Alteration::Properties(properties)
+        } else if self.takes_any(&["set tblproperties", "set serdeproperties"]).is_some() {
+            Alteration::Properties(self.properties()?)
         } else if let Some(comment) = self.after("set comment", Self::text)? {
             Alteration::Properties(vec![("comment".into(), comment)])
         } else if self.sees("change column") && *self.peek(3) == Token::Word("comment".into()) {

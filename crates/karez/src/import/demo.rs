@@ -57,6 +57,12 @@ const TOUR: &[(&str, Step)] = &[
         "So compare every value, and mend what differs",
         Step::Karez("verify sqlite:news.db articles --to ods.articles --repair"),
     ),
+    (
+        "Ask a question in Hive SQL",
+        Step::Karez(
+            "sql -e 'SELECT substr(day, 1, 7) month, count(*) articles, sum(views) views FROM ods.articles GROUP BY 1 ORDER BY 1 DESC LIMIT 3'",
+        ),
+    ),
     ("Every version is kept", Step::Karez("table history ods.articles")),
     ("A nightly workflow: take the day's articles, then sum them up", Step::Project(include_str!("demo.yaml"))),
     ("Run it for a week of past dates", Step::Karez("backfill nightly --from 2026-12-25 --to 2026-12-31 --parallel 3")),
