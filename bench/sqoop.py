@@ -53,7 +53,7 @@ class Bench:
         def check(name: str) -> None:
             parts = list((self.folder / name).glob("part-*"))
             if title == "parquet":
-                [(rows,)] = duckdb.sql(f"SELECT count(*) FROM '{self.folder / name}/part-*'").fetchall()
+                [(rows,)] = duckdb.sql(f"SELECT count(*) FROM '{self.folder / name}/*.parquet'").fetchall()
             else:
                 rows = sum(path.read_bytes().count(b"\n") for path in parts)
             if name != "drain" and rows != data.ROWS[self.table]:

@@ -99,3 +99,13 @@ def test_a_hive_tables_partition_is_read_in_the_tables_format(sqoop, mysql):
     assert "folder inside the input" in sqoop.fails("export --table t --export-dir warehouse/default.db/h")
     sqoop("export --table t --export-dir warehouse/default.db/h/ds=a")
     assert mysql.run("SELECT * FROM t") == [(1, None)]
+
+
+def test_a_csv_file_gets_advice_that_works(sqoop, mysql):
+    mysql.run("CREATE TABLE t (id INT, name TEXT)")
+    write(sqoop, "id,name\n1,a\n")
+    assert "the first line is a header" in sqoop.fails("export --table t --export-dir in")
+    write(sqoop, '1,"a,""b"""\n')
+    advice = sqoop.fails("export --table t --export-dir in").split("If so, add ")[1].split(".\n")[0]
+    sqoop(f"export --table t --export-dir in {advice}")
+    assert mysql.run("SELECT * FROM t") == [(1, 'a,"b"')]

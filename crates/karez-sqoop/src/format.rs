@@ -1,7 +1,7 @@
 //! The flags that describe files.
 
 use karez_core::{Compression, Context, Error, Escape, FileFormat, Layout, Quote, Result, TextFormat};
-use karez_formats::text::{Clash, show_delimiter};
+use karez_formats::text::{Clash, Fault, show_delimiter};
 
 use crate::Arguments;
 use crate::values::{character, java_string};
@@ -171,7 +171,9 @@ impl FormatFlags {
 
 /// Replaces advice that names karez's own options with Sqoop's flags.
 pub fn in_sqoop_terms(error: Error) -> Error {
-    const OWN_OPTIONS: [(&str, &str); 9] = [
+    const OWN_OPTIONS: [(&str, &str); 11] = [
+(Fault::CHARSET_FIX, "save the file as UTF-8"),
+(Fault::TIME_FIX, "write it as 2027-01-31 08:30:00"),
         ("--partition ", "--hive-partition-key and --hive-partition-value for "),
         (", or --partition-by", ", or a query with karez import --partition-by"),
         ("--mode replace, append or merge", "--delete-target-dir, --append or --merge-key"),

@@ -1,14 +1,19 @@
 //! `export`.
 
+use std::io::Read;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::datatypes::Schema;
 use karez_core::{Context, Error, Export, ExportMode, Result, TableSchema};
+use karez_formats::open_text;
+use karez_formats::text::{Misfit, sniff};
 use karez_sqoop::{Converter, FormatFlags};
 use karez_transfer::Exporter;
 
-use super::files::Files;
+use super::files::{Files, InputFile};
 use super::{Call, database};
+
+const SAMPLE_BYTES: u64 = 1 << 16;
 
 fn lower(call: &Call) -> Result<Export> {
     let arguments = &call.arguments;
@@ -53,6 +58,9 @@ pub fn run(call: &Call) -> Result<()> {
         .at(|| "--columns")?;
     let columns: Arc<Schema> =
         if chosen.is_empty() { files.in_file_order(table.columns) } else { Arc::new(table.columns.project(&chosen)?) };
+    if let Some(file) = files.list.first().filter(|file| !file.is_known) {
+        warn_of_misfit(call, file, &columns)?;
+    }
     let zone = || {
         if database::has_instants(&columns) {
             database::session_zone(karez_db::connect(&url)?.as_mut())
@@ -90,5 +98,21 @@ pub fn run(call: &Call) -> Result<()> {
     report.to_string().lines().for_each(|line| log.info(line.trim_start()));
     log.from("mapreduce.ExportJobBase").info(format_args!("Exported {} records.", report.rows));
     log.json(&report);
+    Ok(())
+}
+
+/// These may also be real values, so the file is still read as the flags say.
+fn warn_of_misfit(call: &Call, file: &InputFile, columns: &Schema) -> Result<()> {
+    let (Some(format), mut sample) = (file.format.as_text(), Vec::new()) else { return Ok(()) };
+    open_text(&file.path).and_then(|text| Ok(text.take(SAMPLE_BYTES).read_to_end(&mut sample)?)).at(|| file.path.display())?;
+    let Some(misfit) = sniff(&sample, format, columns) else { return Ok(()) };
+    let advice = match misfit {
+        Misfit::Quoted => r#"add --input-optionally-enclosed-by '"' --input-escaped-by '"'"#,
+        Misfit::RecordDelimiter(_) => "name that with --input-lines-terminated-by",
+        Misfit::Header { .. } => "remove it, as every line is exported",
+        // Reading fails on these, and names them.
+        Misfit::Delimiter(_) | Misfit::Charset | Misfit::NotText(_) => return Ok(()),
+    };
+    call.log.warn(format_args!("In {}, it seems that {misfit}. If so, {advice}.", file.path.display()));
     Ok(())
 }
