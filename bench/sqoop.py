@@ -71,9 +71,7 @@ class Bench:
         contenders: dict[str, Command] = {
             "karez": [*native, "--to-dir", self.folder / "karez", "--format", "parquet"],
             "sqoop": self.sqoop(*self.importing("sqoop", "--as-parquetfile")),
-            "sqoop-native": self.sqoop(
-                *self.importing("sqoop-native", "--as-parquetfile", "-Dkarez.native.types=true")
-            ),
+            "sqoop-zstd": self.sqoop(*self.importing("sqoop-zstd", "--as-parquetfile", "--compression-codec=zstd")),
         }
         self.race("parquet", contenders)
 

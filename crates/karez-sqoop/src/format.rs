@@ -172,8 +172,8 @@ impl FormatFlags {
 /// Replaces advice that names karez's own options with Sqoop's flags.
 pub fn in_sqoop_terms(error: Error) -> Error {
     const OWN_OPTIONS: [(&str, &str); 11] = [
-(Fault::CHARSET_FIX, "save the file as UTF-8"),
-(Fault::TIME_FIX, "write it as 2027-01-31 08:30:00"),
+        (Fault::CHARSET_FIX, "save the file as UTF-8"),
+        (Fault::TIME_FIX, "write it as 2027-01-31 08:30:00"),
         ("--partition ", "--hive-partition-key and --hive-partition-value for "),
         (", or --partition-by", ", or a query with karez import --partition-by"),
         ("--mode replace, append or merge", "--delete-target-dir, --append or --merge-key"),

@@ -206,7 +206,8 @@ impl Mapping {
         for text in strings {
             let mut start = 0;
             for at in memchr::memchr3_iter(b'\n', b'\r', 1, text.unwrap_or_default().as_bytes()) {
-                let _ = write!(cleaned, "{}{replacement}", &text.unwrap_or_default()[start..at]);
+                let _ = cleaned.write_str(&text.unwrap_or_default()[start..at]);
+                let _ = cleaned.write_str(replacement);
                 start = at + 1;
             }
             cleaned.append_option(text.map(|text| &text[start..]));

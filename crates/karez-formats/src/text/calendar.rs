@@ -22,15 +22,18 @@ pub fn day_number(year: i32, month: u32, day: u32) -> Option<i64> {
     Some(year * 365 + leap_days + i64::from((153 * month + 2) / 5 + day - 1) - EPOCH_DAY)
 }
 
-/// The year, month and day of a day number.
-#[inline]
+/// The year, month and day of a day number, by Neri and Schneider's multiplications.
+#[inline(always)]
 pub fn date(day_number: i64) -> (i64, u32, u32) {
     let days = day_number + EPOCH_DAY;
-    let (era, day_of_era) = (days.div_euclid(DAYS_IN_400_YEARS), days.rem_euclid(DAYS_IN_400_YEARS) as u32);
-    let year_of_era = (day_of_era - day_of_era / 1460 + day_of_era / 36_524 - day_of_era / 146_096) / 365;
-    let day_of_year = day_of_era - (365 * year_of_era + year_of_era / 4 - year_of_era / 100);
-    let month = (5 * day_of_year + 2) / 153;
-    let day = day_of_year - (153 * month + 2) / 5 + 1;
-    let year = era * 400 + i64::from(year_of_era);
-    if month < 10 { (year, month + 3, day) } else { (year + 1, month - 9, day) }
+    let (era, days) = match u32::try_from(days) {
+        Ok(near @ ..0x1000_0000) => (0, near),
+        _ => (days.div_euclid(DAYS_IN_400_YEARS), days.rem_euclid(DAYS_IN_400_YEARS) as u32),
+    };
+    let quarters = 4 * days + 3;
+    let (century, in_century) = (quarters / 146_097, (quarters % 146_097) | 3);
+    let (year, day_of_year) = (100 * century + in_century / 1461, in_century % 1461 / 4);
+    let packed = 2141 * day_of_year + 197_913;
+    let (month, day, is_next_year) = (packed >> 16, (packed & 0xffff) / 2141 + 1, u32::from(day_of_year >= 306));
+    (era * 400 + i64::from(year + is_next_year), month - 12 * is_next_year, day)
 }

@@ -122,7 +122,7 @@ fn eight_digits(number: u64) -> u64 {
 }
 
 #[inline(always)]
-pub fn eight_ascii_digits(number: u64) -> [u8; 8] {
+fn eight_ascii_digits(number: u64) -> [u8; 8] {
     (eight_digits(number) | ASCII_ZEROS).to_le_bytes()
 }
 
@@ -153,21 +153,26 @@ pub fn write_integer(number: i64, out: &mut Vec<u8>) {
     write_padded(number.unsigned_abs(), 1, out);
 }
 
-#[inline]
+#[inline(always)]
 pub fn write_decimal(unscaled: i128, scale: usize, out: &mut Vec<u8>) {
+    let (Ok(small @ ..TEN_TO_THE_8), 1..8) = (u64::try_from(unscaled), scale) else {
+        return write_any_decimal(unscaled, scale, out);
+    };
+    let digits = eight_digits(small);
+    let unused = (digits.trailing_zeros() as usize / 8).min(7 - scale);
+    let (ascii, point) = (digits | ASCII_ZEROS, 8 * (8 - scale));
+    let (whole, fraction) = (ascii & ((1 << point) - 1), (ascii >> point) << 8 | u64::from(b'.'));
+    let end = out.len() + 9 - unused;
+    out.extend_from_slice(&((u128::from(whole) | u128::from(fraction) << point) >> (8 * unused)).to_le_bytes());
+    out.truncate(end);
+}
+
+#[inline(never)]
+fn write_any_decimal(unscaled: i128, scale: usize, out: &mut Vec<u8>) {
     if unscaled < 0 {
         out.push(b'-');
     }
     match u64::try_from(unscaled.unsigned_abs()) {
-        Ok(small @ ..TEN_TO_THE_8) if (1..8).contains(&scale) => {
-            let digits = eight_digits(small);
-            let unused = (digits.trailing_zeros() as usize / 8).min(7 - scale);
-            let (start, ascii) = (out.len(), digits | ASCII_ZEROS);
-            out.extend_from_slice(&(ascii >> (8 * unused)).to_le_bytes());
-            out.truncate(start + 8 - unused - scale);
-            out.extend_from_slice(&((ascii >> (8 * (8 - scale))) << 8 | u64::from(b'.')).to_le_bytes());
-            return out.truncate(start + 9 - unused);
-        }
         Ok(number) => write_padded(number, scale + 1, out),
         Err(_) => _ = write!(out, "{:0width$}", unscaled.unsigned_abs(), width = scale + 1),
     }

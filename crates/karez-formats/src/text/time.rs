@@ -9,7 +9,7 @@ use karez_core::{Error, Result, Spelling, TextFormat};
 
 use super::Fault;
 use super::calendar::{self, SECONDS_A_DAY};
-use super::number::{eight_ascii_digits, write_padded};
+use super::number::write_padded;
 
 const NANOS_A_SECOND: i64 = 1_000_000_000;
 /// Spellings that name the month, and so can't be read in two ways.
@@ -114,8 +114,8 @@ impl Clock {
             return out.extend_from_slice(text.as_bytes());
         }
         write_date(seconds.div_euclid(SECONDS_A_DAY), out);
-        let [_, _, h0, h1, m0, m1, s0, s1] = clock_digits(seconds.rem_euclid(SECONDS_A_DAY));
-        out.extend_from_slice(&[b' ', h0, h1, b':', m0, m1, b':', s0, s1]);
+        out.push(b' ');
+        write_clock(seconds.rem_euclid(SECONDS_A_DAY), out);
         if nanos != 0 {
             out.push(b'.');
             write_padded(nanos.unsigned_abs(), 9, out);
@@ -125,31 +125,41 @@ impl Clock {
         }
         // The second pass of a repeated hour would read back as the first.
         if zone.is_some_and(|zone| offset_of_reading(zone, seconds) != Some(offset)) {
-            let [_, _, h0, h1, m0, m1, s0, s1] = clock_digits(offset.abs());
-            let text = [if offset < 0 { b'-' } else { b'+' }, h0, h1, b':', m0, m1, b':', s0, s1];
-            out.extend_from_slice(text.strip_suffix(b":00").unwrap_or(&text));
+            out.push(if offset < 0 { b'-' } else { b'+' });
+            write_clock(offset, out);
+            out.truncate(out.len() - if offset % 60 == 0 { 3 } else { 0 });
         }
     }
 }
 
-#[inline]
-fn clock_digits(seconds: i64) -> [u8; 8] {
+/// Writes `hh:mm:ss`.
+#[inline(always)]
+fn write_clock(seconds: i64, out: &mut Vec<u8>) {
     let seconds = seconds.unsigned_abs();
-    eight_ascii_digits(seconds / 3600 * 10_000 + seconds / 60 % 60 * 100 + seconds % 60)
+    let pairs = (seconds / 3600) | (seconds / 60 % 60) << 24 | (seconds % 60) << 48;
+    let tens = ((pairs * 103) >> 10) & 0x000f_0000_0f00_000f;
+    out.extend_from_slice(&((tens | (pairs - tens * 10) << 8) + u64::from_le_bytes(*b"00:00:00")).to_le_bytes());
 }
 
-#[inline]
+#[inline(always)]
 pub fn write_date(days: i64, out: &mut Vec<u8>) {
     let (year, month, day) = calendar::date(days);
-    if year < 0 {
-        out.push(b'-');
+    if !(0..=9999).contains(&year) {
+        return write_far_date(year, month, day, out);
     }
+    // Each pair of digits has a lane, and all are divided by ten at once.
     let year = year.unsigned_abs();
-    if year > 9999 {
-        write_padded(year / 10_000, 1, out);
-    }
-    let [y0, y1, y2, y3, m0, m1, d0, d1] = eight_ascii_digits(year % 10_000 * 10_000 + u64::from(month * 100 + day));
-    out.extend_from_slice(&[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1]);
+    let pairs = (year / 100) | (year % 100) << 16 | u64::from(month) << 32 | u64::from(day) << 48;
+    let tens = ((pairs * 103) >> 10) & 0x000f_000f_000f_000f;
+    let digits = tens | (pairs - tens * 10) << 8;
+    let front = ((digits & 0xffff_ffff) | (digits >> 32 & 0xffff) << 40) + u64::from_le_bytes(*b"0000-00-");
+    let whole = u128::from(front) | u128::from((digits >> 48) + 0x3030) << 64;
+    out.extend_from_slice(&whole.to_le_bytes()[..10]);
+}
+
+#[cold]
+fn write_far_date(year: i64, month: u32, day: u32, out: &mut Vec<u8>) {
+    out.extend(format!("{}{:04}-{month:02}-{day:02}", if year < 0 { "-" } else { "" }, year.unsigned_abs()).bytes());
 }
 
 #[inline(always)]

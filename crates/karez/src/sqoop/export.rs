@@ -104,7 +104,9 @@ pub fn run(call: &Call) -> Result<()> {
 /// These may also be real values, so the file is still read as the flags say.
 fn warn_of_misfit(call: &Call, file: &InputFile, columns: &Schema) -> Result<()> {
     let (Some(format), mut sample) = (file.format.as_text(), Vec::new()) else { return Ok(()) };
-    open_text(&file.path).and_then(|text| Ok(text.take(SAMPLE_BYTES).read_to_end(&mut sample)?)).at(|| file.path.display())?;
+    open_text(&file.path)
+        .and_then(|text| Ok(text.take(SAMPLE_BYTES).read_to_end(&mut sample)?))
+        .at(|| file.path.display())?;
     let Some(misfit) = sniff(&sample, format, columns) else { return Ok(()) };
     let advice = match misfit {
         Misfit::Quoted => r#"add --input-optionally-enclosed-by '"' --input-escaped-by '"'"#,
