@@ -5,6 +5,7 @@ mod collation;
 mod connection;
 mod cursor;
 mod load;
+pub mod log;
 mod mysql;
 mod postgres;
 mod scan;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Run;
 use crate::increment::CursorState;
+use crate::log::LogState;
 
 const FORMAT: u64 = 1;
 
@@ -19,6 +20,8 @@ pub struct Checkpoint {
     /// Imports with different filters or queries have added rows, so no one of them describes the table.
     pub is_mixed: bool,
     pub cursor: Option<CursorState>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<LogState>,
 }
 
 impl Checkpoint {
@@ -40,6 +43,7 @@ impl Checkpoint {
             partition_by: transfer.partition_by.clone(),
             is_mixed: false,
             cursor: None,
+            log: None,
         }
     }
 
@@ -59,6 +63,7 @@ impl Checkpoint {
         is_whole
             && !self.is_mixed
             && self.cursor.is_none()
+            && self.log.is_none()
             && self.partition_by.iter().all(|level| level.expression.is_none())
     }
 

@@ -190,16 +190,10 @@ pub fn decode_rows(
                 Some(())
             }),
             Decoder::Date => values.each(|fields, column| {
-                Moment::read(counted(fields)?).map(|moment| match moment.day() {
-                    Some(day) => column.push(day),
-                    None => moment.push_odd(column, zero_dates, |column| column.push(FIRST_DAY)),
-                })
+                Moment::read(counted(fields)?).map(|moment| moment.push_date(column, zero_dates))
             }),
             Decoder::DateTime => values.each(|fields, column| {
-                Moment::read(counted(fields)?).map(|moment| match moment.day() {
-                    Some(day) => column.push(i64::from(day) * MICROS_PER_DAY + moment.micros),
-                    None => moment.push_odd(column, zero_dates, push_first_moment),
-                })
+                Moment::read(counted(fields)?).map(|moment| moment.push_date_time(column, zero_dates))
             }),
             Decoder::Time { digits } => values.each(|fields, column| push_time(column, counted(fields)?, digits)),
             Decoder::EpochDecimal => values.each(|fields, column| {
@@ -238,7 +232,7 @@ impl<'b> Values<'_, 'b> {
 }
 
 #[inline]
-fn push_whole(column: &mut ColumnBuilder, value: i128, to: Whole, zero_dates: ZeroDates) -> Option<()> {
+pub fn push_whole(column: &mut ColumnBuilder, value: i128, to: Whole, zero_dates: ZeroDates) -> Option<()> {
     match to {
         Whole::Boolean => column.push(u8::try_from(value).ok().filter(|&bit| bit <= 1)?),
         Whole::Int8 => column.push(i8::try_from(value).ok()?),
@@ -253,7 +247,7 @@ fn push_whole(column: &mut ColumnBuilder, value: i128, to: Whole, zero_dates: Ze
 
 /// A TIMESTAMP stores its zero date as the epoch.
 #[inline]
-fn push_epoch(column: &mut ColumnBuilder, micros: i64, zero_dates: ZeroDates) {
+pub fn push_epoch(column: &mut ColumnBuilder, micros: i64, zero_dates: ZeroDates) {
     if micros == 0 { Moment::default().push_odd(column, zero_dates, push_first_moment) } else { column.push(micros) }
 }
 
@@ -262,12 +256,12 @@ fn push_first_moment(column: &mut ColumnBuilder) {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Moment {
-    year: u16,
-    month: u8,
-    day_of_month: u8,
+pub struct Moment {
+    pub year: u16,
+    pub month: u8,
+    pub day_of_month: u8,
     /// Since midnight.
-    micros: i64,
+    pub micros: i64,
 }
 
 impl Moment {
@@ -283,6 +277,22 @@ impl Moment {
     #[inline(always)]
     fn day(self) -> Option<i32> {
         epoch_day(self.year, self.month, self.day_of_month)
+    }
+
+    #[inline(always)]
+    pub fn push_date(self, column: &mut ColumnBuilder, zero_dates: ZeroDates) {
+        match self.day() {
+            Some(day) => column.push(day),
+            None => self.push_odd(column, zero_dates, |column| column.push(FIRST_DAY)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn push_date_time(self, column: &mut ColumnBuilder, zero_dates: ZeroDates) {
+        match self.day() {
+            Some(day) => column.push(i64::from(day) * MICROS_PER_DAY + self.micros),
+            None => self.push_odd(column, zero_dates, push_first_moment),
+        }
     }
 
     #[cold]

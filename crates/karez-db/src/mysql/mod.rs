@@ -1,8 +1,8 @@
 //! MySQL and MariaDB. Stock drivers allocate for each value, so this is a thin client of our own.
 
-mod decode;
+pub mod decode;
 mod login;
-mod wire;
+pub mod wire;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -51,6 +51,10 @@ impl Mysql {
             session_id: answer.field("id").and_then(|id| id.parse().ok()).ok_or_else(malformed)?,
             server: answer.field("server").map(str::to_owned),
         })
+    }
+
+    pub fn into_wire(self) -> Wire {
+        self.wire
     }
 
     fn schema_facts(&mut self, schema: Option<&str>, tables: &[&str]) -> Result<HashMap<String, TableFacts>> {

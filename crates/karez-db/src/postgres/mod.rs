@@ -1,7 +1,7 @@
 //! PostgreSQL, on a thin blocking client: rows are decoded where they lie in the socket's buffer.
 
 mod decode;
-mod wire;
+pub mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,7 +37,15 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn connect(url: &DatabaseUrl) -> Result<Self> {
-        let mut wire = Wire::log_in(url, &[])?;
+        Self::connect_with(url, &[])
+    }
+
+    pub fn into_wire(self) -> Wire {
+        self.wire
+    }
+
+    pub fn connect_with(url: &DatabaseUrl, parameters: &[(&str, &str)]) -> Result<Self> {
+        let mut wire = Wire::log_in(url, parameters)?;
         let path = url.schema.iter().map(|path| format!("; SELECT set_config('search_path', {}, false)", text(path)));
         let own =
             url.session_variables.iter().flat_map(|list| list.split(',')).map(|setting| format!("; SET {setting}"));

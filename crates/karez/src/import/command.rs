@@ -13,6 +13,7 @@ use karez_transfer::{Plan, Report, counted};
 use serde::Serialize;
 use serde_json::json;
 
+use super::log::LogOptions;
 use super::options::CopyOptions;
 use super::show_progress;
 use crate::console::columns;
@@ -49,6 +50,8 @@ pub struct Import {
     #[command(flatten)]
     copy: CopyOptions,
     #[command(flatten)]
+    capture: LogOptions,
+    #[command(flatten)]
     dates: DateOptions,
 }
 
@@ -79,10 +82,14 @@ impl Import {
         let began = Instant::now();
         let dates = self.dates.bind(context)?;
         let run = self.copy.connect(context)?;
-        let may_share = matches!(self.mode, Some(ModeName::Append | ModeName::Merge)) && self.cursor.is_none();
+        let may_share =
+            matches!(self.mode, Some(ModeName::Append | ModeName::Merge)) && self.cursor.is_none() && !self.capture.log;
         let mut transfers = self.copy.transfers(&run, &dates, may_share)?;
         let start = self.cursor_from.as_ref().map(|value| dates.expand(value)).transpose()?;
         transfers.iter_mut().for_each(|transfer| self.complete(transfer, start.clone()));
+        if self.capture.log {
+            return self.capture.run(context, &run, &transfers);
+        }
         if self.dry_run {
             let plans = transfers.iter().map(|transfer| run.plan(transfer)).collect();
             return print_all(context, self.copy.names_many(), plans, describe, |_| String::new());

@@ -3,6 +3,7 @@
 mod command;
 mod demo;
 mod export;
+mod log;
 pub mod login;
 pub mod options;
 mod progress;
