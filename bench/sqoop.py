@@ -67,7 +67,14 @@ class Bench:
             print(f"  {name:14} {timing}, {timing.wall / next(iter(timings.values())).wall:.2f}x", flush=True)
 
     def parquet(self) -> None:
-        native = [KAREZ, "import", f"{self.url}?sslmode=disable", self.table, "--warehouse", self.folder / "warehouse"]
+        native: Command = [
+            KAREZ,
+            "import",
+            f"{self.url}?sslmode=disable",
+            self.table,
+            "--warehouse",
+            self.folder / "warehouse",
+        ]
         contenders: dict[str, Command] = {
             "karez": [*native, "--to-dir", self.folder / "karez", "--format", "parquet"],
             "sqoop": self.sqoop(*self.importing("sqoop", "--as-parquetfile")),
