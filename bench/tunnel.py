@@ -1,4 +1,4 @@
-"""`karez tunnel` beside Polars and DuckDB, locally and over HTTP: `tunnel lineitem`, or `tunnel articles --tenfold`.
+"""`karez tunnel` beside Polars and DuckDB, locally and over HTTP: `scripts/bench tunnel lineitem upload`.
 
 The peers turn the same text into Parquet of the same types, and the table's own Parquet files back into text.
 They neither sync nor commit what they write.
@@ -104,10 +104,10 @@ def report(title: str, timings: dict[str, Timing]) -> None:
     print(*(f"  {name:16} {timing}" for name, timing in timings.items()), sep="\n", flush=True)
 
 
-def run(name: str, tenfold: bool, folder: Path, url: str) -> None:
+def run(name: str, job: str, folder: Path, url: str) -> None:
     sample, table, out = SAMPLES[name], folder / "warehouse" / "default.db" / "t", folder / "out"
     source = sample.file()
-    if tenfold:
+    if job == "memory":
         (source := folder / "ten").mkdir()
         for copy in range(10):
             (source / str(copy)).symlink_to(sample.file())
@@ -129,31 +129,33 @@ def run(name: str, tenfold: bool, folder: Path, url: str) -> None:
         lines = int(subprocess.check_output(["wc", "-l", out]).split()[0])
         assert lines == data.ROWS[name] + ("-h" in sample.options), contender
 
-    if tenfold:
+    if job == "memory":
         for where, extra in [("local", []), ("HTTP", ["-te", url])]:
             reset("karez")
             print(f"{name} x10, {where}: upload {measure([*upload, *extra])}; download {measure([*download, *extra])}")
-        return
-    ours = {"karez": upload, "karez, HTTP": [*upload, "-te", url]}
-    report(f"upload {name}", compare(upload_peers(sample, out) | ours, reset, check_parquet))
-    print(f"  the table holds {size_mb(table):.0f} MB")
-    ours = {"karez": download, "karez, HTTP": [*download, "-te", url]}
-    report(
-        f"download {name}",
-        compare(download_peers(sample, table, out) | ours, lambda who: reset(who, False), check_text),
-    )
+    elif job == "upload":
+        ours = {"karez": upload, "karez, HTTP": [*upload, "-te", url]}
+        report(f"upload {name}", compare(upload_peers(sample, out) | ours, reset, check_parquet))
+        print(f"  the table holds {size_mb(table):.0f} MB")
+    else:
+        reset("karez")
+        measure(upload)
+        contenders = download_peers(sample, table, out) | {"karez": download, "karez, HTTP": [*download, "-te", url]}
+        report(f"download {name}", compare(contenders, lambda who: reset(who, False), check_text))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sample", choices=SAMPLES)
-    parser.add_argument("--tenfold", action="store_true", help="only karez's memory, on ten times the data")
+    parser.add_argument(
+        "job", choices=["upload", "download", "memory"], help="memory: karez alone, on ten times the data"
+    )
     arguments = parser.parse_args()
     with scratch() as folder:
         os.environ.update(KAREZ_WAREHOUSE=str(folder / "warehouse"), XDG_DATA_HOME=str(folder))
         os.environ.update(KAREZ_ACCESS_ID="bench", KAREZ_ACCESS_KEY=os.urandom(16).hex())
         with serve() as (url, peak_mb):
-            run(arguments.sample, arguments.tenfold, folder, url)
+            run(arguments.sample, arguments.job, folder, url)
             print(f"the server's peak: {peak_mb():.0f} MB")
 
 

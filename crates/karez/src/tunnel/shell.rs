@@ -130,7 +130,7 @@ impl Shell<'_> {
                 let _ = entry.end(if can_resume { Status::Resume } else { Status::Failed }, &error);
                 let needs_advice = can_resume && error.kind != ErrorKind::Denied;
                 return Err(if needs_advice {
-                    error.with_fix(format!("once that has passed, go on with `tunnel resume {id}`"))
+                    error.with_fix(format!("when you are ready, go on with `tunnel resume {id}`"))
                 } else {
                     error
                 });
