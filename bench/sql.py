@@ -114,7 +114,7 @@ def run_queries() -> None:
         pairs = [pair for rows in zip(ours, theirs, strict=True) for pair in zip(*rows, strict=True)]
         assert all(is_same(*pair) for pair in pairs), f"query {number} differs from DuckDB"
     runs: dict[str, list[float]] = {"karez": [], "DataFusion": [], "DuckDB": []}
-    for _ in range(3):
+    for _ in range(5):
         runs["karez"].append(measure(script).wall)
         for name, run in {"DataFusion": start_datafusion(), "DuckDB": start_duckdb()}.items():
             runs[name].append(sum(seconds(run, text) for text in texts))
