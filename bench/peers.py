@@ -30,7 +30,7 @@ def write_batches(reader: Any, path: str) -> None:
 def connectorx_read(url: str, table: str, key: str, **options: Any) -> Any:
     import connectorx
 
-    split = {} if key == "-" else {"partition_on": key, "partition_num": PARTS}
+    split: dict[str, Any] = {} if key == "-" else {"partition_on": key, "partition_num": PARTS}
     return connectorx.read_sql(url, f"SELECT * FROM {table}", **split, **options)
 
 

@@ -140,6 +140,13 @@ def test_unix_times_in_an_integer_column(karez, sqlite, unit):
     sync()
     sqlite.run("UPDATE t SET v = 'late' WHERE id = 1")
     assert sync()["updated"] == 1
+    [(first,)] = sqlite.run("SELECT min(u) FROM t")
+    assert (
+        karez.json(
+            "import", sqlite.url, "t", "--to", "ods.a", "--cursor", "u", "--cursor-from", first, "--mode", "append"
+        )["rows"]
+        == 1
+    )
 
 
 @pytest.mark.parametrize("spelling", ["%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d"])

@@ -112,14 +112,14 @@ impl Run {
 
 /// A stored checkpoint in one line.
 pub fn describe_checkpoint(stored: &serde_json::Value) -> String {
-    let Ok(Checkpoint { source, selection, cursor, .. }) = Checkpoint::deserialize(stored) else {
+    let Ok(Checkpoint { source, selection, cursor, log, .. }) = Checkpoint::deserialize(stored) else {
         return stored.to_string();
     };
     let filter = selection.filter.map(|filter| format!(" where {filter}")).unwrap_or_default();
     let position = match cursor {
         Some(CursorState { column, at: Some(at), .. }) => format!(", {column} at {at}"),
         Some(CursorState { column, .. }) => format!(", {column} from the start"),
-        None => stored.get("log").filter(|log| !log.is_null()).map(|log| format!(", log at {log}")).unwrap_or_default(),
+        None => log.map(|log| format!(", log at {}", log.position)).unwrap_or_default(),
     };
     format!("{} of {source}{filter}{position}", selection.relation)
 }

@@ -94,7 +94,14 @@ impl Increment {
                 return Err(changed("the table was merged, and would now be appended to".into(), &saved));
             }
             Some(saved) => saved,
-            None => CursorState::new(&column, told.map(|text| column.parse(connection, text)).transpose()?),
+            None => {
+                // A number is one to start after, even if it counts time.
+                let after = i128::from(unit.unwrap_or(0));
+                CursorState::new(
+                    &column,
+                    told.map(|text| column.parse(connection, text)).transpose()?.map(|at| at + after),
+                )
+            }
         };
         let new = CursorState { kind: column.kind, ..old.clone() };
         let mut increment =

@@ -11,7 +11,7 @@ use crate::socket::Fields;
 /// The server's own limit is 100.
 const MAX_DEPTH: usize = 200;
 
-/// MySQL 5.7 writes a whole double without `.0`, and the line breaks of Base64 unescaped.
+/// MySQL 5.7 writes a whole double without `.0`, and leaves U+001F and the line breaks of Base64 unescaped.
 pub fn write_json(document: &[u8], is_mysql_5: bool, out: &mut Vec<u8>) -> Option<()> {
     match document.split_first() {
         Some((&kind, value)) => write_value(kind, value, (0, is_mysql_5), out),
@@ -31,7 +31,7 @@ fn write_value(kind: u8, bytes: &[u8], (depth, is_mysql_5): (usize, bool), out: 
         9 => write!(out, "{}", i64::from_le_bytes(fields.array()?)),
         10 => write!(out, "{}", u64::from_le_bytes(fields.array()?)),
         11 => out.write_all(double(f64::from_le_bytes(fields.array()?), is_mysql_5)?.as_bytes()),
-        12 => return write_string(counted(&mut fields)?, out),
+        12 => return write_string(counted(&mut fields)?, is_mysql_5, out),
         15 => return write_opaque(fields.byte()?, counted(&mut fields)?, is_mysql_5, out),
         _ => return None,
     }
@@ -51,7 +51,7 @@ fn write_members(kind: u8, bytes: &[u8], (depth, is_mysql_5): (usize, bool), out
         out.extend_from_slice(if member > 0 { b", " } else { b"" });
         if is_object {
             let entry = 2 * width + member * (width + 2);
-            write_string(bytes.get(number(entry, width)?..)?.get(..number(entry + width, 2)?)?, out)?;
+            write_string(bytes.get(number(entry, width)?..)?.get(..number(entry + width, 2)?)?, is_mysql_5, out)?;
             out.extend_from_slice(b": ");
         }
         let entry = values + member * (width + 1);
@@ -80,13 +80,27 @@ fn counted<'a>(fields: &mut Fields<'a>) -> Option<&'a [u8]> {
     None
 }
 
-fn write_string(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    serde_json::to_writer(out, str::from_utf8(text).ok()?).ok()
+fn write_string(text: &[u8], is_mysql_5: bool, out: &mut Vec<u8>) -> Option<()> {
+    out.push(b'"');
+    for (position, part) in str::from_utf8(text).ok()?.split(|character| is_mysql_5 && character == '\x1f').enumerate()
+    {
+        let quoted = serde_json::to_vec(part).ok()?;
+        out.extend((position > 0).then_some(0x1F));
+        out.extend_from_slice(&quoted[1..quoted.len() - 1]);
+    }
+    out.push(b'"');
+    Some(())
 }
 
 /// The shortest digits, with an exponent only beyond fifteen places either way.
 fn double(value: f64, is_mysql_5: bool) -> Option<String> {
-    let (scientific, plain) = (format!("{value:e}"), value.to_string());
+    // Of two equally near spellings, Rust's shortest takes the larger, and the server the even one.
+    let even = |shortest: String, spell: &dyn Fn(usize) -> String| {
+        let decimals = shortest.split_once('.').map_or(0, |(_, rest)| rest.find('e').unwrap_or(rest.len()));
+        Some(spell(decimals)).filter(|text| text.parse() == Ok(value)).unwrap_or(shortest)
+    };
+    let scientific = even(format!("{value:e}"), &|decimals| format!("{value:.decimals$e}"));
+    let plain = even(value.to_string(), &|decimals| format!("{value:.decimals$}"));
     let exponent: i32 = scientific.split_once('e')?.1.parse().ok()?;
     Some(match exponent {
         -15.. if plain.contains('.') && plain.trim_start_matches('-').len() <= 34 - usize::from(value < 0.0) => plain,
