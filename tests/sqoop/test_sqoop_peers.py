@@ -16,6 +16,7 @@ APACHE_SQOOP = ROOT / "tests" / "support" / "apache_sqoop" / "sqoop"
 COLUMNS = """(id INT PRIMARY KEY, flag TINYINT(1), one_bit BIT(1), y YEAR, tiny TINYINT, big BIGINT, f FLOAT, d DOUBLE,
   m DECIMAL(22,10), wide DECIMAL(50,2), s VARCHAR(20), at DATETIME(6), ts TIMESTAMP(3) NULL, day DATE, clock TIME,
   b VARBINARY(8), `class` INT, `unit price` INT, `_x` INT, `1a` INT, `a-b` INT)"""
+NAMES = "id,flag,one_bit,y,tiny,big,f,d,m,wide,s,at,ts,day,clock,b,class,unit price,_x,1a,a-b"
 
 
 def fill(mysql, strings):
@@ -53,7 +54,8 @@ def fill(mysql, strings):
 
 def both(sqoop, flags):
     """Imports into the folders `theirs` and `ours`."""
-    words = ["import", *sqoop.login(), "--table", "t", "-m", "1", *shlex.split(flags)]
+    # Sqoop lists columns without ORDER BY, and a fresh MySQL 8 then gives them by name.
+    words = ["import", *sqoop.login(), "--table", "t", "--columns", NAMES, "-m", "1", *shlex.split(flags)]
     env = {"TZ": "Asia/Shanghai"}
     theirs = subprocess.run(
         ["env", "TZ=Asia/Shanghai", APACHE_SQOOP, *words, "--target-dir", "theirs"],
